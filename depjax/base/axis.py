@@ -29,6 +29,9 @@ class Axis:
         name: The dimension's name in the result.
         values: A list, whose numbers or strings become the coordinates, or a mapping from
             coordinates to values of any kind. Other lists are labelled 0, 1, 2, ...
+        tune: Whether tuning may choose among the values. An axis inside a method is tuned by
+            default. Give False for one that you want to see, such as a batch size: tables and
+            plots then show each value, as they do for an axis of the problem or the stream.
 
     Examples:
         >>> import depjax as dj
@@ -36,14 +39,18 @@ class Axis:
         Axis('c', [0.1, 0.3])
     """
 
-    def __init__(self, name: str, values: Iterable[Any] | Mapping[Any, Any]) -> None:
+    def __init__(
+        self, name: str, values: Iterable[Any] | Mapping[Any, Any], tune: bool = True
+    ) -> None:
         if not isinstance(name, str) or not name.strip() or "/" in name:
             raise ValueError(f"an axis needs a name, without '/'; got {name!r}")
         if name in ("seed", "samples", "diverged"):
             raise ValueError(f"every result uses the name {name!r}; give the axis another")
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise TypeError(f"axis {name!r} needs a list of values; got {values!r}")
-        self.name = name
+        if not isinstance(tune, bool | np.bool_):
+            raise TypeError(f"tune must be true or false; got {tune!r:.60}")
+        self.name, self.tune = name, bool(tune)
         if isinstance(values, Mapping):
             self.labels = tuple(map(_plain, values))
             self.values = tuple(map(_plain, values.values()))
@@ -77,7 +84,8 @@ class Axis:
         return len(self.labels)
 
     def __repr__(self) -> str:
-        return f"Axis({self.name!r}, {list(self.labels)!r})"
+        setting = "" if self.tune else ", tune=False"
+        return f"Axis({self.name!r}, {list(self.labels)!r}{setting})"
 
 
 @dataclasses.dataclass(frozen=True)

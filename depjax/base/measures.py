@@ -1,77 +1,116 @@
 """What a measure and an output rule must do."""
 
-from typing import Any, ClassVar, NamedTuple
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from depjax.base.axis import lift
-from depjax.base.protocols import Component, Law
+from depjax.base.axis import Axis, lift
+from depjax.base.protocols import Component, Law, Stream
+
+if TYPE_CHECKING:
+    from depjax.problems import Problem
+
+Direction = Literal["minimize", "maximize"] | None
+"""Whether less or more of a measure is better. None means that the measure does not say."""
 
 
 class Reading(NamedTuple):
-    """A measure's value, and what its inner solve found out about the problem's smoothness."""
+    """A measure's value, and whether that value can be trusted."""
 
     value: Array
-    excess_slope: Array
-    """A slope of ∇f that the stated smoothness rules out; 0 if the solve met none."""
+    doubt: Array
+    """0 if the value is certified. Otherwise a positive number for `Measure.explain`."""
 
     @classmethod
-    def of(cls, value: Any) -> "Reading":
+    def of(cls, value: ArrayLike) -> Reading:
         """A value that needs no certificate."""
         value = jnp.asarray(value)
         value = value.astype(jnp.result_type(value, jnp.float32))
         return cls(value, jnp.zeros((), value.dtype))
 
-    @property
-    def curvature(self) -> Array:
-        """The released name of `excess_slope`."""
-        return self.excess_slope
-
 
 class Measure(Component):
     """A quantity that a sweep records at its checkpoints.
 
-    A measure of the point alone is `__call__`, or any function with its arguments. One that needs
-    the method's state writes `read`. One that follows every step also writes `init` and `update`.
+    Write `__call__` for a measure that depends on the parameters alone. A plain function with the
+    same arguments works too. Write `read` for a measure that needs the method's state, and add
+    `init` and `update` for one that follows every step.
     """
 
     @property
     def description(self) -> str:
-        """A label for plots and tables; without one, they use the measure's name."""
+        """A label for plots and tables. Without one, they use the measure's name."""
         return ""
 
-    def __call__(self, problem: Any, law: Law, params: PyTree) -> Array:
+    @property
+    def direction(self) -> Direction:
+        """Whether less or more is better: "minimize", "maximize", or None if it is not declared."""
+        return None
+
+    @property
+    def attributes(self) -> dict[str, float | str]:
+        """Constants of the measure, which the result stores as attributes of its variable."""
+        return {}
+
+    def prepare(self, problem: Problem, stream: Stream) -> Self:
+        """The measure with any constants that it chooses for itself.
+
+        A sweep calls this once, before it traces anything. Both arguments may still hold axes.
+        """
+        return self
+
+    def check(self, problem: Problem) -> None:
+        """Refuse a problem before the run. A sweep calls this for each combination of values."""
+
+    def __call__(self, problem: Problem, law: Law, params: PyTree) -> Array:
         """The value at `params`."""
         raise NotImplementedError(
             f"{type(self).__name__} is no function of the point alone; define __call__ or read"
         )
 
-    def _reading(self, problem: Any, law: Law, params: PyTree) -> Reading:
-        """The value at `params`, together with the verdict of an inner solve if there is one."""
+    def certify(self, problem: Problem, law: Law, params: PyTree) -> Reading:
+        """The value at `params`, and the doubt that an inner solve leaves about it.
+
+        A sweep stores NaN for a reading whose doubt is positive.
+        """
         return Reading.of(self(problem, law, params))
 
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> PyTree:
+    def explain(self, doubt: float) -> str:
+        """Why a reading with this doubt is not certified, and what the user can do about it."""
+        return "the measure could not certify its value"
+
+    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> PyTree:
         """The memory before the first step. `sample` is there for its shapes."""
         return None
 
     def update(
-        self, problem: Any, params: PyTree, state: PyTree, sample: PyTree, memory: PyTree
+        self, problem: Problem, params: PyTree, state: PyTree, sample: PyTree, memory: PyTree
     ) -> PyTree:
         """The memory after a step. `params` and `state` are the method's before it saw `sample`."""
         return memory
 
-    def read(self, problem: Any, law: Law, params: PyTree, state: PyTree, memory: PyTree) -> Array:
+    def read(
+        self, problem: Problem, law: Law, params: PyTree, state: PyTree, memory: PyTree
+    ) -> Array:
         """The value at a checkpoint, given the method's state and this measure's memory too."""
         return self(problem, law, params)
 
-    def check(self, problem: Any) -> None:
-        """Refuse or warn before a run. Called untraced, for each combination of axis values."""
+
+class Minimized(Measure):
+    """A measure of which less is better, such as an error or the objective."""
+
+    @property
+    def direction(self) -> Direction:
+        return "minimize"
 
 
 class _PlainMeasure(Measure):
-    """A function as a measure. A callable object may bring further members of the protocol."""
+    """A function, or a callable object, as a measure."""
 
     function: Any
 
@@ -79,22 +118,20 @@ class _PlainMeasure(Measure):
     def description(self) -> str:
         return getattr(self.function, "description", "")
 
-    def __call__(self, problem: Any, law: Law, params: PyTree) -> Array:
+    def __call__(self, problem: Problem, law: Law, params: PyTree) -> Array:
         return self.function(problem, law, params)
 
-    def _reading(self, problem: Any, law: Law, params: PyTree) -> Reading:
-        return Reading(*getattr(self.function, "certify", super()._reading)(problem, law, params))
-
-    def check(self, problem: Any) -> None:
-        getattr(self.function, "check", super().check)(problem)
+    def check(self, problem: Problem) -> None:
+        if hasattr(self.function, "check"):
+            self.function.check(problem)
 
 
 class Run(NamedTuple):
     """What an output rule sees when the loop stops."""
 
-    problem: Any
+    problem: Problem
     law: Law
-    stream: Any
+    stream: Stream
     stream_state: PyTree
     method_state: PyTree
     tracked: PyTree
@@ -123,7 +160,7 @@ class OutputRule(eqx.Module):
     suffix: ClassVar[str] = ""
 
     def __init__(self, measure: Any) -> None:
-        self.measure = lift(self._accept, measure)
+        self.measure = lift(self._accept, lift(_with_direction_inside, measure))
 
     def _accept(self, measure: Any) -> Any:
         if isinstance(measure, type):
@@ -163,8 +200,30 @@ class OutputRule(eqx.Module):
         inner = (self.measure if isinstance(self.measure, OutputRule) else self.core).description
         return ", ".join(filter(None, [inner, self.suffix])) if inner else ""
 
-    def check(self, problem: Any) -> None:
-        """Refuse or warn before a run."""
+    @property
+    def direction(self) -> Direction:
+        """Whether less or more of the measure is better."""
+        return (
+            self.measure.direction if isinstance(self.measure, OutputRule) else self.core.direction
+        )
+
+    def around(self, measure: Any) -> Self:
+        """The same rule around another measure."""
+        rule = copy.copy(self)
+        object.__setattr__(rule, "measure", measure)
+        return rule
+
+    def prepare(self, problem: Problem, stream: Stream) -> Self:
+        """The rule with any constants that it or its measure chooses. See `Measure.prepare`."""
+
+        def prepared(inner: Any) -> Any:
+            is_plain = not isinstance(inner, Measure | OutputRule)
+            return inner if is_plain else inner.prepare(problem, stream)
+
+        return self.around(lift(prepared, self.measure))
+
+    def check(self, problem: Problem) -> None:
+        """Refuse a problem before the run."""
         if self.draws and self.reads_state:
             raise TypeError(
                 f"{type(self).__name__} takes its measure at an earlier point, whose state and "
@@ -183,7 +242,7 @@ class OutputRule(eqx.Module):
         if self.reads_state:
             seen = run.problem, run.law, point, run.method_state, run.tracked
             return Reading.of(self.core.read(*seen))
-        return self.core._reading(run.problem, run.law, point)
+        return self.core.certify(run.problem, run.law, point)
 
     def init(self) -> PyTree:
         """What the rule remembers between stops. Scalars are broadcast to the measure's shape."""
@@ -194,6 +253,49 @@ class OutputRule(eqx.Module):
         return self.score(run, point), memory
 
 
+class Maximize(OutputRule):
+    """Declare that more of a measure is better, as it is for an accuracy or a reward.
+
+    The result stores this direction, and tuning, tables, plots and `BestCheckpoint` follow it. A
+    run that diverges reads −inf. It may stand inside or outside the other output rules.
+
+    Args:
+        measure: A measure, a function of `(problem, law, params)`, or an output rule.
+
+    Examples:
+        >>> import jax.numpy as jnp, depjax as dj
+        >>> reward = dj.theory.Maximize(lambda problem, law, w: jnp.exp(-((w - 2) ** 2)))
+        >>> reward.direction
+        'maximize'
+    """
+
+    def __init__(self, measure: Any) -> None:
+        self.measure = lift(
+            lambda one: one if isinstance(one, OutputRule) else self._accept(one), measure
+        )
+
+    @property
+    def direction(self) -> Direction:
+        return "maximize"
+
+
+def _with_direction_inside(measure: Any) -> Any:
+    """Move a `Maximize` inside the rules that it wraps, so that each of them can see it."""
+    if not isinstance(measure, Maximize):
+        return measure
+    if isinstance(measure.measure, Axis):
+        return measure.measure.map(lambda one: _with_direction_inside(Maximize(one)))
+    if not isinstance(measure.measure, OutputRule):
+        return measure
+    rule = measure.measure
+    if isinstance(rule, Maximize):
+        return _with_direction_inside(rule)
+    return rule.around(_with_direction_inside(Maximize(rule.measure)))
+
+
 def as_rule(measure: Any) -> OutputRule:
     """A rule as it is, and a plain measure at the method's output."""
+    measure = _with_direction_inside(measure)
+    if isinstance(measure, Axis):
+        return measure  # type: ignore[return-value]
     return measure if isinstance(measure, OutputRule) else OutputRule(measure)

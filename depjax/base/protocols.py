@@ -160,4 +160,7 @@ class Method(Component):
         return stream
 
     def check(self, problem: Any) -> None:
-        """Refuse or warn before a run. Called untraced, for each combination of axis values."""
+        """Refuse a problem before the run. A sweep calls this for each combination of values."""
+
+    def check_horizon(self, steps: int) -> None:
+        """Refuse a run of so few steps that the method would never do what its name says."""

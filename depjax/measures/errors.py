@@ -9,14 +9,15 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from depjax.base import Law, Measure, trees
+from depjax.base import Law, trees
 from depjax.base.axis import lift
 from depjax.base.checks import flag, real
+from depjax.base.measures import Minimized
 from depjax.measures.stationarity import Objective
 from depjax.problems import Problem
 
 
-class Distance(Measure):
+class Distance(Minimized):
     """The Euclidean distance ‖θ − θ*‖ to a solution, over all leaves of the parameters.
 
     It is the distance to that one point: a run that finds another solution, such as −θ* in phase
@@ -54,7 +55,7 @@ class Distance(Measure):
         return size**2 if self.squared else size
 
 
-class ObjectiveGap(Measure):
+class ObjectiveGap(Minimized):
     """The excess φ(θ) − φ(θ*) of the objective φ = f + r over its value at a solution.
 
     It is a difference, so in float32 it is noise below about 10⁻⁷·|φ(θ*)|. It is not clipped: a

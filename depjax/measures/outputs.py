@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree
 
 from depjax.base import trees
 from depjax.base.checks import integer, real
-from depjax.base.measures import OutputRule, Reading, Run
+from depjax.base.measures import Maximize, OutputRule, Reading, Run
 from depjax.measures.stationarity import default_step
 from depjax.streams.sampling import as_block_stream, chunk_noise, over_steps
 
@@ -84,11 +84,11 @@ class RandomIterate(OutputRule):
         self, run: Run, point: PyTree, draw: Draw | None, memory: PyTree
     ) -> tuple[Reading, PyTree]:
         assert draw is not None
-        mean, total, slope = memory
-        value, new_slope = self.score(run, draw.point)
+        mean, total, doubt = memory
+        value, new_doubt = self.score(run, draw.point)
         total = total + draw.total
         share = jnp.where(total > 0, draw.total / total, 1)
-        new = (mean * (1 - share) + value * share, total, jnp.maximum(slope, new_slope))
+        new = (mean * (1 - share) + value * share, total, jnp.maximum(doubt, new_doubt))
         return Reading(new[0], new[2]), trees.where(run.ends_stratum, new, memory)
 
 
@@ -115,7 +115,9 @@ class SampledIterate(OutputRule):
 
 
 class BestCheckpoint(OutputRule):
-    """The least value of a measure over the checkpoints so far: min_{s ≤ n} measure(θ_s).
+    """The best value of a measure over the checkpoints so far: min_{s ≤ n} measure(θ_s).
+
+    For a measure inside `Maximize`, it is the largest value.
 
     It is optimistic, and results label it so. It rewards lucky noise, falls as checkpoints are
     added, and needs the true gradient, which a real run does not have.
@@ -130,16 +132,18 @@ class BestCheckpoint(OutputRule):
     suffix = "best checkpoint (optimistic)"
 
     def init(self) -> PyTree:
-        return jnp.full((), jnp.inf, jnp.float32)
+        worst = -jnp.inf if self.direction == "maximize" else jnp.inf
+        return jnp.full((), worst, jnp.float32)
 
     def read(
         self, run: Run, point: PyTree, draw: Draw | None, memory: PyTree
     ) -> tuple[Reading, PyTree]:
-        value, slope = self.score(run, point)
+        value, doubt = self.score(run, point)
         if value.ndim:
             raise ValueError(f"BestCheckpoint needs a scalar measure; got shape {value.shape}")
-        best = jnp.minimum(memory, value)
-        return Reading(best, slope), jnp.where(run.is_lasting & (slope == 0), best, memory)
+        better = jnp.maximum if self.direction == "maximize" else jnp.minimum
+        best = better(memory, value)
+        return Reading(best, doubt), jnp.where(run.is_lasting & (doubt == 0), best, memory)
 
 
 class Extrapolated(OutputRule):
@@ -197,7 +201,7 @@ class PostProcessed(OutputRule):
         self.step = None if step is None else real("step", step, above=0)
 
     def _accept(self, measure: Any) -> Any:
-        if isinstance(measure, OutputRule) and not measure.chooses:
+        if isinstance(measure, OutputRule) and not (measure.chooses or type(measure) is Maximize):
             raise TypeError(f"PostProcessed takes a plain measure, not {type(measure).__name__}")
         return super()._accept(measure)
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 
 from depjax.base import Law, Measure, trees
 from depjax.base.checks import flag, is_abstract, real, require
-from depjax.base.measures import Reading
+from depjax.base.measures import Minimized, Reading
 from depjax.problems import Problem
 from depjax.problems.means import full_precision
 
@@ -25,7 +25,7 @@ def smoothness_error(slope: float) -> str:
     )
 
 
-class MoreauGradient(Measure):
+class MoreauGradient(Minimized):
     """The paper's measure: the norm of the gradient of the Moreau envelope, equation (6).
 
         ‖∇φ_{1/ρ̂}(θ)‖ = ρ̂·‖θ − θ̂‖,   θ̂ = argmin_y φ(y) + ρ̂/2·‖y − θ‖².
@@ -69,8 +69,8 @@ class MoreauGradient(Measure):
         gradient, slope = _solve(problem, law, params, _rho_hat(problem, self.rho_hat))
         return Reading(_size(gradient, self.squared), slope)
 
-    def _reading(self, problem: Problem, law: Law, params: PyTree) -> Reading:
-        return self.certify(problem, law, params)
+    def explain(self, doubt: float) -> str:
+        return smoothness_error(doubt)
 
     def __call__(self, problem: Problem, law: Law, params: PyTree) -> Array:
         return _certified(*self.certify(problem, law, params))
@@ -90,7 +90,7 @@ def proximal_point(problem: Problem, law: Law, params: PyTree, rho_hat: Any = No
     return _certified(trees.add_scaled(params, -1 / rho_hat, gradient), slope)
 
 
-class GradientMapping(Measure):
+class GradientMapping(Minimized):
     """The norm of the gradient mapping, equation (9): ‖θ − prox_{γr}(θ − γ·∇f(θ))‖ / γ.
 
     At γ = 1/ρ̂ it lies within the factors 1 ± ρ/ρ̂ of `MoreauGradient`, and needs no inner solve.
@@ -125,7 +125,7 @@ class GradientMapping(Measure):
         return _size(problem.regularizer.gradient_mapping(params, gradient, step), self.squared)
 
 
-class StationarityGap(Measure):
+class StationarityGap(Minimized):
     """The direct measure dist(0, ∂φ(θ)) = dist(−∇f(θ), ∂r(θ)), equation (27).
 
     It jumps where a constraint becomes active, so along the raw iterates of a stochastic method
@@ -158,7 +158,7 @@ class StationarityGap(Measure):
         return gap**2 if self.squared else gap
 
 
-class Objective(Measure):
+class Objective(Minimized):
     """The objective φ(θ) = f(θ) + r(θ), equation (15).
 
     Examples:
@@ -252,7 +252,7 @@ class _Solve(NamedTuple):
 
 @full_precision()
 def _solve(problem: Problem, law: Law, params: PyTree, rho_hat: Any) -> tuple[PyTree, Array]:
-    """∇φ_{1/ρ̂}(θ), and the `excess_slope` of a `Reading`.
+    """∇φ_{1/ρ̂}(θ), and the `doubt` of a `Reading`.
 
     The unknown is the gradient g at θ̂ rather than θ̂, so that nothing cancels in float32, and so
     that an extrapolated guess still gives a point inside the set, where alone ρ holds.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import Law, trees
+from depjax.base import Law, Stream, trees
 from depjax.base.axis import lift
 from depjax.base.checks import real
 from depjax.base.protocols import Component
@@ -81,6 +81,10 @@ class Problem(Component):
         """Whether `init` is a point, which must lie in the set. A random start is projected."""
         return self.init is not None and not _is_function(self.init)
 
+    def under(self, stream: Stream) -> "Problem":
+        """The problem with whatever it knows about f, such as a solution, for this stream's law."""
+        return self
+
     def initial(self, key: PRNGKeyArray) -> PyTree:
         """θ_1, for one seed."""
         params = self.init(key) if _is_function(self.init) else self.init
@@ -133,6 +137,11 @@ class Problem(Component):
     def batched(self) -> "Problem":
         """The same problem for a `Batched` stream: its loss is the mean over a batch."""
         return _BatchMean(self)
+
+
+def under_each(problem: Problem, stream: Stream) -> Problem:
+    """`problem.under(stream)`, where either may be an axis or hold axes."""
+    return problem
 
 
 class _BatchMean(Problem):

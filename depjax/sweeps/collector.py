@@ -55,7 +55,8 @@ def measured(job: Job, block: Block, progress: Progress) -> Measured:
         failed |= ~is_sound.all(tuple(range(rank + 1, is_sound.ndim))) & (slopes[name] == 0)
     failed = np.logical_or.accumulate(failed, axis=-1)
     for name, value in values.items():
-        value[failed | (slopes[name] > 0)] = np.inf
+        value[slopes[name] > 0] = np.nan
+        value[failed] = -np.inf if job.cell.measures[name].direction == "maximize" else np.inf
     costs = {"seconds": report(SECONDS)} if experiment.timed else {}
     for name in job.program.shapes["costs"]:
         costs[name] = report(Name("costs", name, 0)) - report(Name("costs", name, 1))
@@ -155,6 +156,11 @@ class Collector:
             attrs: dict[str, Any] = {
                 "description": (len(descriptions) == 1 and descriptions.pop()) or name
             }
+            attrs |= {k: x for k, x in rules[0].core.attributes.items() if not isinstance(x, Axis)}
+            if rules[0].direction:
+                attrs["direction"] = rules[0].direction
+            if np.isnan(values).any() and self.excess_slope.any():
+                attrs["withheld"] = rules[0].core.explain(float(self.excess_slope.max()))
             if any(rule.has(BestCheckpoint) for rule in rules):
                 attrs["optimistic"] = 1
             extra = [f"{name}_{i}" for i in range(values.ndim - len(dims) - 1)]

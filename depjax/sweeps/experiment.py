@@ -10,12 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from depjax.base import Axis, Horizon
-from depjax.base.axis import cells, find_axes, lift, replace, select
+from depjax.base.axis import cells, find_axes, lift, placeholders, replace, select
 from depjax.base.checks import flag, integer, warn
 from depjax.base.measures import OutputRule, as_rule
 from depjax.loop.cell import Cell, Stop
 from depjax.methods.plain import as_method
 from depjax.problems import Problem
+from depjax.problems.problem import under_each
 from depjax.streams import Batched, Reference
 from depjax.sweeps.settings import Settings
 
@@ -71,7 +72,8 @@ class Experiment:
         """The axes that only the method has, and that can therefore be tuned."""
         cell = self.cells[label]
         shared = find_axes((cell.problem, cell.stream, cell.measures))
-        return [name for name in self.axes(label) if name not in shared]
+        shown = {x.name for x, _ in placeholders(cell) if isinstance(x, Axis) and not x.tune}
+        return [name for name in self.axes(label) if name not in shared and name not in shown]
 
     def num_cells(self, label: str) -> int:
         """The runs of one method."""
@@ -81,6 +83,10 @@ class Experiment:
         """Let each method and measure refuse each combination of values, before anything runs."""
         for label, cell in self.cells.items():
             self._check(f"method {label!r}", cell.method, cell.problem)
+            for stream in cells(cell.stream):
+                steps = self.checkpoints[-1] // (stream.n if isinstance(stream, Batched) else 1)
+                for method in cells(cell.method):
+                    self._with_horizon(method).check_horizon(steps)
         for name, rule in cell.measures.items():
             self._check(f"measure {name!r}", rule, cell.problem)
 
@@ -126,8 +132,10 @@ def make_experiment(
     timed = flag("timed", timed)
     lift(_check_problem, problem)
     lift(_check_stream, stream)
+    problem = under_each(problem, stream)
     rules: dict[str, OutputRule] = {
-        name: lift(as_rule, measure) for name, measure in _named("measures", measures).items()
+        name: lift(lambda rule: rule.prepare(problem, stream), lift(as_rule, measure))
+        for name, measure in _named("measures", measures).items()
     }
     experiment = Experiment(
         cells={

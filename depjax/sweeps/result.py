@@ -94,7 +94,7 @@ def build_result(
         message = smoothness_error(max(c.excess_slope.max() for c in collectors.values()))
         if uncertified == sum(int((~c.diverged).sum()) for c in collectors.values()):
             raise VoidMeasures(message)
-        warn(f"{uncertified} runs read +inf at some checkpoints, because there {message}")
+        warn(f"{uncertified} runs read NaN at some checkpoints, because there {message}")
     for label in collectors if computed is None else computed:
         if count := int(collectors[label].diverged.sum()):
             total = collectors[label].diverged.size

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from depjax.base.imports import exports_on_demand
 
 if TYPE_CHECKING:
+    from depjax.base.measures import Maximize
     from depjax.measures.confidence import BatchMeans, RandomScaling
     from depjax.measures.errors import Distance, ObjectiveGap
     from depjax.measures.outputs import (
@@ -48,6 +49,7 @@ __all__ = [
     "Distance",
     "Extrapolated",
     "GradientMapping",
+    "Maximize",
     "MoreauGradient",
     "Objective",
     "ObjectiveGap",

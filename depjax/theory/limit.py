@@ -31,7 +31,7 @@ def measure_at_limit(
         field = Field(problem, prediction.solution, given)
 
         def read(x: Array) -> Array:
-            return measure._reading(problem, law, field.unravel(x)).value
+            return measure.certify(problem, law, field.unravel(x)).value
 
         found = compiled(lambda points: jax.lax.map(read, points))(field.prox(moved, point.step))
     return float(found[0]), found[1:].reshape(len(counts), -1).mean(axis=1)
