@@ -38,7 +38,7 @@ _EXPORTS = {
     "io": ["read_graph", "read_libsvm", "read_matrix"],
 }
 _HOMES = {name: package for package, names in _EXPORTS.items() for name in names}
-_SUBPACKAGES = (*_EXPORTS, "analysis", "plots", "learn", "testing")
+_SUBPACKAGES = (*_EXPORTS, "analysis", "config", "plots", "learn", "testing")
 
 __all__ = sorted(_HOMES)
 
