@@ -1,4 +1,14 @@
-"""Writing a file so that a crash leaves the old one or the new one, and damage is seen."""
+"""Writing files so that nothing of the user's is lost, and so that damage is seen.
+
+A command calls `check_outputs` before it computes anything, and `write_outputs` at the end:
+
+    check_outputs([out], inputs=[data], force=force)
+    text = ...
+    write_outputs({out: text.encode()}, inputs=[data], force=force)
+
+A command that must write as it goes, as a sweep does, calls `check_outputs`, and then writes
+with `write_atomically` or `write_sealed` inside `making_folder`.
+"""
 
 import contextlib
 import hashlib
@@ -6,39 +16,161 @@ import os
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SEAL = b"depjax sha256:"
 _SEAL_BYTES = len(_SEAL) + hashlib.sha256().digest_size
 
 
+def check_outputs(
+    paths: Iterable[Path],
+    *,
+    inputs: Collection[Path] = (),
+    input_checksums: Collection[str] = (),
+    own: Collection[Path] = (),
+    force: bool = False,
+) -> None:
+    """Refuse outputs that cannot be written, or that would replace something of the user's.
+
+    The check changes nothing on the disk. What happens to an existing file depends on its kind:
+
+    - An input, a result, saved work, a config or Python code is never replaced.
+    - A file that `write_outputs` wrote, and that nobody has edited, is replaced. So is an empty
+      file. `write_outputs` keeps the SHA-256 of each of its files in depjax's cache folder, so a
+      file is still known after it is moved, but is not known on another machine.
+    - Any other file is replaced only with `force`.
+
+    Args:
+        paths: The files that the command will write. Their folders need not exist.
+        inputs: The files that the command reads. Links to them are refused too.
+        input_checksums: The hexadecimal SHA-256 of inputs whose places are not known, such as
+            the values of the attribute `files` of a result.
+        own: Outputs that the caller has itself found safe to replace, such as the dictionary
+            that `depjax learn --force` trains again. They must still not be inputs.
+        force: Replace files that depjax did not write.
+
+    Raises:
+        ValueError: An output would replace a file that must stay.
+        OSError: An output cannot be written.
+    """
+    for path in paths:
+        if path.is_dir():
+            raise IsADirectoryError(f"cannot write {path}: it is a folder")
+        if os.path.lexists(path):
+            _check_replaceable(path, inputs, input_checksums, path in own, force)
+        _check_folder(path)
+
+
+def write_outputs(
+    contents: Mapping[Path, bytes],
+    *,
+    inputs: Collection[Path] = (),
+    input_checksums: Collection[str] = (),
+    own: Collection[Path] = (),
+    force: bool = False,
+) -> None:
+    """Write all the files of `contents`, or none of them, after the checks of `check_outputs`.
+
+    Missing folders are made, and are removed again on failure. No file is replaced until every
+    new file is on the disk.
+    """
+    check_outputs(contents, inputs=inputs, input_checksums=input_checksums, own=own, force=force)
+    with contextlib.ExitStack() as stack:
+        temporaries = {}
+        for path, content in contents.items():
+            with _naming_errors(path):
+                stack.enter_context(making_folder(path.parent))
+                temporaries[path] = stack.enter_context(_temporary_beside(path))
+                _write_to_disk(temporaries[path], [content])
+        for path, temporary in temporaries.items():
+            with _naming_errors(path):
+                temporary.replace(path)
+    for content in contents.values():
+        receipt = _receipt(hashlib.sha256(content).hexdigest())
+        # Without its receipt a file counts as the user's, which is the safe side.
+        with contextlib.suppress(OSError):
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.touch()
+
+
+@contextlib.contextmanager
+def making_folder(folder: Path) -> Iterator[None]:
+    """Make `folder` and its parents. When the block ends, remove the new ones that are empty."""
+    new = [place for place in (folder, *folder.parents) if not place.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    finally:
+        for place in new:
+            with contextlib.suppress(OSError):
+                place.rmdir()
+
+
+def _check_replaceable(
+    path: Path,
+    inputs: Collection[Path],
+    input_checksums: Collection[str],
+    is_own: bool,
+    force: bool,
+) -> None:
+    if not path.is_file():
+        raise ValueError(f"{path} is not an ordinary file; choose another --out")
+    with path.open("rb") as file:
+        head = file.read(len(HDF5_SIGNATURE))
+        file.seek(0)
+        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    if checksum in input_checksums or any(x.exists() and path.samefile(x) for x in inputs):
+        raise ValueError(f"{path} is an input, and is never replaced; choose another --out")
+    if is_own:
+        return
+    place = path.resolve()
+    if head == HDF5_SIGNATURE or place.parent.suffix == ".state":
+        raise ValueError(f"{path} holds results, and is never replaced; choose another --out")
+    if place.suffix.lower() in (".toml", ".py"):
+        raise ValueError(f"{path} is a config or code, and is never replaced; choose another --out")
+    if head and not force and not _receipt(checksum).exists():
+        raise ValueError(
+            f"{path} exists, and is not known as an unedited output of depjax; "
+            "choose another --out, or replace the file with --force"
+        )
+
+
+def _receipt(checksum: str) -> Path:
+    """The empty file whose existence says that depjax wrote an output with this SHA-256."""
+    return platformdirs.user_cache_path("depjax") / "written" / checksum
+
+
+def _check_folder(path: Path) -> None:
+    """Try a nameless file in the nearest folder above `path` that exists."""
+    with _naming_errors(path):
+        folder = next(place for place in path.parents if os.path.lexists(place))
+        if folder.is_dir():
+            tempfile.TemporaryFile(dir=folder).close()
+            return
+    raise NotADirectoryError(f"cannot write {path}: its folder is a file")
+
+
 def check_writable(path: Path) -> None:
-    """Create the folder of `path`, and fail now if the file could not be written later."""
+    """Create the folder of `path`, and fail now if the file could not be written later.
+
+    This leaves a folder behind if the command then fails. Prefer `check_outputs`.
+    """
     if path.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=path.parent):
-            pass
-    except OSError as error:
-        reason = "its folder is a file" if isinstance(error, FileExistsError) else error.strerror
-        raise OSError(f"cannot write {path}: {reason}") from None
+    _check_folder(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
     """Write beside `path`, flush to the disk, and rename."""
-    with _temporary_beside(path) as temporary:
-        try:
-            with temporary.open("xb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
-        except OSError as error:
-            raise OSError(f"cannot write {path}: {error.strerror}") from error
+    with _temporary_beside(path) as temporary, _naming_errors(path):
+        _write_to_disk(temporary, parts)
+        temporary.replace(path)
 
 
 def write_sealed(path: Path, content: bytes | memoryview) -> None:
@@ -112,3 +244,19 @@ def _temporary_beside(path: Path) -> Iterator[Path]:
         yield temporary
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _write_to_disk(path: Path, parts: Iterable[bytes | memoryview]) -> None:
+    with path.open("xb") as file:
+        file.writelines(parts)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def _naming_errors(path: Path) -> Iterator[None]:
+    """Have an error name the output, and not a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from error
