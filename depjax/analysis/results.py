@@ -153,6 +153,27 @@ def is_optimistic(values: xr.DataArray) -> bool:
     return bool(values.attrs.get("optimistic", 0))
 
 
+def direction(values: xr.DataArray) -> str | None:
+    """The direction that a measure declares: "maximize", "minimize", or None if it has none."""
+    return values.attrs.get("direction")
+
+
+def is_maximized(values: xr.DataArray) -> bool:
+    """Whether the measure declares that more is better."""
+    return direction(values) == "maximize"
+
+
+def floor(data: xr.Dataset | xr.DataTree | xr.DataArray, measure: Hashable) -> xr.DataArray | None:
+    """The error that the reference sample puts into a measure, or None if there is no such error.
+
+    `data` is a method's node, or one of its variables. The floor varies along the node's axes.
+    """
+    name = f"{measure}_floor"
+    if name not in data.coords or name in data.dims:
+        return None
+    return data.coords[name].reset_coords(drop=True)
+
+
 def describe(values: xr.DataArray) -> str:
     """A measure's text for an axis or a caption, which says so if the measure is optimistic."""
     text = str(values.attrs.get("description") or values.name or "")
@@ -248,7 +269,8 @@ def narrow(result: xr.DataTree, select: Mapping[str, Any]) -> xr.DataTree:
 def held_axes(data: xr.Dataset) -> list[Hashable]:
     """The axes of which a user has kept one value, and which xarray has turned into scalars."""
     tuned = json.loads(data.attrs.get("tuned_axes", "[]"))
-    return [name for name, x in data.coords.items() if not x.ndim and name not in tuned]
+    scalars = [name for name, x in data.coords.items() if not x.ndim and name not in tuned]
+    return [name for name in scalars if not str(name).endswith("_floor")]
 
 
 def shared_dims(data: xr.Dataset, measure: str) -> list[Hashable]:
