@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import math
 import numbers
 import sys
 import warnings
@@ -16,12 +17,17 @@ from depjax.base.imports import deferred
 
 if TYPE_CHECKING:
     import jax
+    from pandas import DataFrame, Series
+    from scipy.sparse import sparray
 else:  # a report checks its arguments too, and starts sooner without JAX
     jax = deferred("jax")
 
+MAX_DENSE_ENTRIES = 2**28
+"""The most entries of a sparse table that is made dense: 2 GiB in float64."""
+
 
 class DepjaxWarning(UserWarning):
-    """Something was dropped, guessed or looks wrong, and the work goes on."""
+    """A result is right but surprising, as when a run diverged."""
 
 
 def warn(message: str) -> None:
@@ -71,7 +77,16 @@ def is_abstract(tree: Any) -> bool:
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
-    """`value` as a plain array, with no copy of one. Masked entries and ragged rows are refused."""
+    """`value` as a plain array, with no copy of one. Masked entries and ragged rows are refused.
+
+    A SciPy sparse table is made dense. A pandas table may mix numeric, boolean and nullable
+    columns, and its missing entries become NaN.
+    """
+    pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")  # or none was made
+    if sparse and sparse.issparse(value):
+        return _densified(name, value)
+    if pandas and isinstance(value, pandas.DataFrame | pandas.Series):
+        return _from_pandas(value)
     is_masked = _has_masked_part(value)
     if not is_masked:
         try:
@@ -83,7 +98,35 @@ def as_array(name: str, value: Any) -> np.ndarray:
             f"{name} has masked entries, whose hidden values would be used; drop them, or replace "
             "them with .filled(value)"
         )
-    return np.asarray(value)
+    return _unboxed(np.asarray(value))
+
+
+def _densified(name: str, table: "sparray") -> np.ndarray:
+    if math.prod(table.shape) > MAX_DENSE_ENTRIES:
+        shape = " × ".join(f"{size:,}" for size in table.shape)
+        raise ValueError(
+            f"{name} is a sparse table of {shape}, which is over 2 GiB when dense; keep fewer "
+            "rows or columns"
+        )
+    return widened(table).toarray()  # widened first, since repeated entries are added up
+
+
+def _from_pandas(table: "DataFrame | Series") -> np.ndarray:
+    dtypes = list(table.dtypes) if table.ndim == 2 else [table.dtype]
+    is_plain = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype)
+    if is_plain or not dtypes or any(dtype.kind not in "biuf" for dtype in dtypes):
+        return _unboxed(np.asarray(table))
+    is_whole = all(dtype.kind in "biu" for dtype in dtypes) and not table.isna().any(axis=None)
+    return table.to_numpy(np.int64) if is_whole else table.to_numpy(np.float64, na_value=np.nan)
+
+
+def _unboxed(array: np.ndarray) -> np.ndarray:
+    """An array of Python numbers, which a mixed table's `to_numpy()` gives, as a numeric one."""
+    if array.dtype != object or not array.size:
+        return array
+    kinds = set(map(type, array.flat))
+    is_numeric = all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds)
+    return np.array(array.tolist()) if is_numeric else array
 
 
 def _has_masked_part(value: Any) -> bool:
@@ -120,7 +163,8 @@ def real(
         if is_abstract(one):
             return one
         numeric = as_array(name, one)
-        if not holds_numbers(numeric) or numeric.dtype == bool or (numeric.ndim and not array):
+        is_flag = numeric.dtype == bool and not numeric.ndim
+        if not holds_numbers(numeric) or is_flag or (numeric.ndim and not array):
             expected = "numbers" if array else "a number"
             raise TypeError(f"{name} must be {expected}; got {one!r:.60}")
         numeric = numeric.astype(np.float64)

@@ -11,7 +11,6 @@ import xarray as xr
 
 import depjax as dj
 from depjax import problems, prox, streams, theory
-from depjax.base import DepjaxWarning
 from depjax.learn import fit
 from depjax.learn.sources import open_feed
 
@@ -131,12 +130,13 @@ def test_the_order_of_labelled_rows_changes_nothing(name):
         PAIRED[name](rows, law.rename({"c": "d"}))
 
 
-def test_a_shuffled_count_beside_a_plain_one_is_pointed_out():
-    with pytest.warns(DepjaxWarning, match="paired by position"):
-        stream = dj.IID((pd.DataFrame(ROWS), pd.Series(LAW, [2, 0, 1])))
-    np.testing.assert_array_equal(stream.values[1], LAW)
-    with pytest.warns(DepjaxWarning, match="default index"):
-        chain = dj.MarkovChain(pd.DataFrame(P, [2, 0, 1], [2, 0, 1]), pd.Series(LAW))
+def test_a_shuffled_count_beside_a_plain_one_is_refused():
+    with pytest.raises(ValueError, match="may be labels or positions"):
+        dj.IID((pd.DataFrame(ROWS), pd.Series(LAW, [2, 0, 1])))
+    table = pd.DataFrame(P, [2, 0, 1], [2, 0, 1])
+    with pytest.raises(ValueError, match="default labels"):
+        dj.MarkovChain(table, pd.Series(LAW))
+    chain = dj.MarkovChain(table, pd.Series(LAW).loc[table.index])
     np.testing.assert_array_equal(chain.values, LAW[[2, 0, 1]])
 
 

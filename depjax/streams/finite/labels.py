@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from depjax.base.checks import warn
+from depjax.base.checks import as_array
 
 Labels = tuple[Any, ...] | np.ndarray | None
 
@@ -25,16 +25,18 @@ def in_order(name: str, value: Any, labels: Labels, axis: int = 0) -> Any:
 
     The number 1 matches the "1" of a file's header. Where the two sets of labels differ, position
     decides if one only counts 0, 1, 2, ... or if they have none in common; else it is an error.
+    So is a default index that would have to move, since it may stand for mere positions.
     """
     order = _order(name, value, labels, axis)
     if order is None:
         return value
     if is_count(labels_of(value, axis) or ()):
-        warn(
-            f"the default index 0, 1, 2, ... of {name} was matched with labels that stand in "
-            "another order; pass .to_numpy() if it is in that order already"
+        raise ValueError(
+            f"{name} has the default labels 0, 1, 2, ..., and what it belongs to has the same "
+            "labels in another order. To pair them by label, put it in that order with .loc; to "
+            "pair them by position, pass .to_numpy()"
         )
-    return np.take(np.asarray(value), order, axis)
+    return np.take(as_array(name, value), order, axis)
 
 
 def _order(name: str, value: Any, labels: Labels, axis: int) -> list[int] | None:
@@ -64,15 +66,16 @@ def _order(name: str, value: Any, labels: Labels, axis: int) -> list[int] | None
 def beside(name: str, value: Any, other: Any) -> Any:
     """`value` in the order of the rows of `other`, another column of the same samples.
 
-    A count beside a shuffled count may be labels or mere positions, so that stays, with a warning.
+    A default index beside a shuffled one is refused. It holds labels if the other table was sorted
+    alone, and mere positions if this one was rebuilt from an array, and the two look alike.
     """
     own, wanted = labels_of(value), labels_of(other)
     if own and wanted and is_count(own) != is_count(wanted) and set(own) == set(wanted):
-        warn(
-            f"the index of {name} is in another order than that of the data beside it, and rows "
-            "are paired by position; sort both by their index, or pass .to_numpy() if that is meant"
+        raise ValueError(
+            f"the index of {name} is in another order than that of the data beside it, and one of "
+            "them is the default 0, 1, 2, ..., which may be labels or positions. To pair the rows "
+            f"by label, pass {name}.loc[data.index]; to pair them by position, {name}.to_numpy()"
         )
-        return value
     return in_order(name, value, wanted)
 
 
@@ -93,5 +96,5 @@ def as_square(name: str, matrix: Any, labels: Labels = None) -> Any:
     """A square table with its rows and columns in the order of `labels`, by default its rows'."""
     labels = labels_of(matrix) if labels is None else labels
     for axis, order in enumerate([_order(name, matrix, labels, axis) for axis in (0, 1)]):
-        matrix = matrix if order is None else np.take(np.asarray(matrix), order, axis)
+        matrix = matrix if order is None else np.take(as_array(name, matrix), order, axis)
     return matrix
