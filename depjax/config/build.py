@@ -10,10 +10,11 @@ import equinox as eqx
 import numpy as np
 
 from depjax.base import Axis
-from depjax.base.axis import find_axes, select
+from depjax.base.axis import find_axes, lift, select
 from depjax.base.checks import check_keywords, integer, real, suggest
 from depjax.config.file import AXIS_KEYS
 from depjax.config.names import Names
+from depjax.config.paths import without_paths
 from depjax.methods import Gradient
 
 MAX_AXIS_LENGTH = 100_000
@@ -72,23 +73,31 @@ class Builder:
         shapes = {item.shape if isinstance(item, np.ndarray) else None for item in built}
         return np.stack(built) if len(shapes) == 1 and None not in shapes else built
 
-    def _axis(self, table: dict[str, Any], key: tuple[str, ...]) -> Axis:
+    def _axis(
+        self, table: dict[str, Any], key: tuple[str, ...], names: list[str] | None = None
+    ) -> Axis:
+        """An axis over the table's values once they are built, or over `names` as they are."""
         kind = next(name for name in AXIS_KEYS if name in table)
         for name in table:
-            if name not in (kind, "name"):
-                raise ValueError(f"an axis has only {kind!r} and 'name'; got {name!r}")
+            if name not in (kind, "name", "tune"):
+                raise ValueError(f"an axis has only {kind!r}, 'name' and 'tune'; got {name!r}")
         values = table[kind]
-        if kind != "sweep":
+        if names is not None:
+            values = names
+        elif kind != "sweep":
             values = _spaced(kind, values)
         elif isinstance(values, dict):
             values = self._each(values, (*key, "sweep"))
         elif isinstance(values, list):
             values = [self._build(item, key) for item in values]
-        return Axis(table.get("name", key[-1]), values)
+        axis = Axis(table.get("name", key[-1]), values, table.get("tune", True))
+        axis.labels = tuple(without_paths(list(axis.labels)))
+        return axis
 
     def _factory(self, name: Any, key: tuple[str, ...]) -> Any:
         if isinstance(name, dict) and isinstance(name.get("sweep"), list):
-            return self._axis(name, (*key, "optimizer")).map(self._names.resolve)
+            axis = self._axis(name, (*key, "optimizer"), list(name["sweep"]))
+            return axis.map(self._names.resolve)
         return self._names.resolve(name)
 
     def _gradient(self, keywords: dict[str, Any], factory: Any) -> Gradient:
@@ -112,11 +121,10 @@ class Builder:
         if key[0] == "measures" and is_function and not given and len(parameters) >= 3:
             return target  # the function is the measure, not a way to make one
         keywords: dict[str, Any] = {}
-        if isinstance(given.get("path"), str):
-            takes_path = "path" in parameters or not parameters
-            keywords["path" if takes_path else next(iter(parameters))] = self._names.path(
-                given.pop("path")
-            )
+        path = given.get("path")
+        if isinstance(path, str) or (isinstance(path, dict) and "sweep" in path):
+            name = "path" if "path" in parameters or not parameters else next(iter(parameters))
+            keywords[name] = lift(self._names.path, self.build(given.pop("path"), (*key, "path")))
         if "values" in parameters and "values" not in given and self._states is not None:
             keywords["values"] = self._states
         check_keywords(target, [*keywords, *given])
@@ -133,7 +141,7 @@ def _over_axes(make: Callable[..., Any], keywords: dict[str, Any]) -> Any:
     """Call `make`, which knows nothing of axes, once for each combination of their values."""
     for name, axis in find_axes(keywords).items():
         made = (_over_axes(make, select(keywords, {name: i})) for i in range(len(axis)))
-        return Axis(name, dict(zip(axis.labels, made, strict=True)))
+        return Axis(name, dict(zip(axis.labels, made, strict=True)), axis.tune)
     return make(**keywords)
 
 

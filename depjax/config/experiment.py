@@ -15,6 +15,7 @@ from depjax.base.conversions import in_precision
 from depjax.config.build import Builder, ConfigError
 from depjax.config.file import read_config
 from depjax.config.names import Names
+from depjax.config.paths import without_paths
 from depjax.problems import Problem
 from depjax.sweeps.api import run_experiment
 from depjax.sweeps.experiment import Experiment, make_experiment
@@ -112,8 +113,8 @@ def load_config(path: str | Path, overrides: Sequence[str] = (), quick: bool = F
                 precision=precision,
                 figure=tables.pop("figure", {}),
                 _name=path.stem,
-                _tables=tables,
-                _files=names.files,
+                _tables=without_paths(tables),
+                _files=without_paths(names.files),
                 timed=tables.get("timed", False),
             )
             checked = config._experiment()

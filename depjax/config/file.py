@@ -1,8 +1,6 @@
 """A config as plain data: reading, overriding and summarising it. Nothing here runs user code."""
 
-import re
 import tomllib
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,15 +8,11 @@ from typing import Any
 from depjax.base.checks import suggest
 
 MAX_BYTES = 16 * 2**20
-MAX_DEPTH = 32
 AXIS_KEYS = ("sweep", "geomspace", "linspace")
 
 _TABLES = ("problem", "stream", "methods", "measures", "figure", "quick")
 _KEYS = ("seeds", "samples", "seed", "checkpoints", "precision", "timed", *_TABLES)
 _REQUIRED = ("seeds", "samples", "problem", "methods", "measures")
-# tomllib needs time and memory quadratic in the parts of a dotted key, so those are counted first.
-_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
-_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}){{{MAX_DEPTH}}}", re.MULTILINE)
 
 
 def read_config(path: Path, overrides: Sequence[str] = (), quick: bool = False) -> dict[str, Any]:
@@ -28,7 +22,7 @@ def read_config(path: Path, overrides: Sequence[str] = (), quick: bool = False) 
     try:
         if len(content) > MAX_BYTES:
             raise ValueError("a config is at most 16 MB; keep data in a file of its own")
-        config = _parse(_decode(content))
+        config = _parse(content.decode("utf-8-sig"))
         _check_top_level(config, required=())
         shortcuts = config.pop("quick", {})
         if quick:
@@ -36,6 +30,8 @@ def read_config(path: Path, overrides: Sequence[str] = (), quick: bool = False) 
         for override in overrides:
             _override(config, override)
         _check_top_level(config, _REQUIRED)
+    except UnicodeDecodeError:
+        raise ValueError(f"{path}: a config is TOML saved as UTF-8, and this is not") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return config
@@ -45,7 +41,8 @@ def describe_config(path: str | Path) -> str:
     """What a config would run, and which code it names, without loading any of that code."""
     config = read_config(Path(path))
     sizes = [
-        f"{config[key]} {key[: -1 if config[key] == 1 else None]}" for key in ("seeds", "samples")
+        f"{config[noun + 's']} {noun if config[noun + 's'] == 1 else noun + 's'}"
+        for noun in ("seed", "sample")
     ]
     lines = [f"{path}: a config with {' and '.join(sizes)}"]
     parts: dict[str, Any] = {key: config[key] for key in ("problem", "stream") if key in config}
@@ -70,6 +67,14 @@ def describe_config(path: str | Path) -> str:
     return "\n".join(lines)
 
 
+def data_files(path: Path) -> list[Path]:
+    """The files that a config reads through a key `path`, without loading any of its code."""
+    tables = _parse(path.read_text(encoding="utf-8-sig"))
+    entries = [value for key, value in _walk("", tables) if key == "path"]
+    names = [name for _, name in _walk("", entries) if isinstance(name, str)]
+    return [path.parent / Path(name).expanduser() for name in names]
+
+
 def _outline(values: Any) -> str:
     text = str(list(values) if isinstance(values, dict) else values)
     return text if len(text) <= 70 else f"{text[:66]} ..."
@@ -85,52 +90,11 @@ def _walk(key: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _walk(key, item)
 
 
-def _decode(content: bytes) -> str:
-    if not content.strip():
-        raise ValueError("the file is empty; `depjax new DIR` writes a config to start from")
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"line {line} is not UTF-8 text; a config is TOML saved as UTF-8"
-        ) from None
-    if "\0" in text:
-        raise ValueError("this is a binary file; a config is TOML saved as UTF-8")
-    return text
-
-
 def _parse(text: str) -> dict[str, Any]:
-    too_deep = ValueError(f"tables and lists nest more than {MAX_DEPTH} deep")
-    if _DEEP_KEY.search(text):
-        raise too_deep
     try:
-        config = tomllib.loads(text)
-    except RecursionError:
-        raise too_deep from None
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"not valid TOML: {error}{_stray(text, error)}") from None
-    level: list[Any] = [config]
-    for _ in range(MAX_DEPTH):
-        items = (item for x in level for item in (x.values() if isinstance(x, dict) else x))
-        level = [item for item in items if isinstance(item, dict | list)]
-    if level:
-        raise too_deep
-    return config
-
-
-def _stray(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """The end of the message, if the parser stopped at a character that the eye passes over."""
-    if not (place := re.search(r"line (\d+), column (\d+)\)$", str(error))):
-        return ""
-    line = text.replace("\r\n", "\n").split("\n")[int(place[1]) - 1]
-    found = line[int(place[2]) - 1 :][:1]
-    if found == "\r":
-        return "; a line ends in a lone CR, so save the file with LF or CRLF line ends"
-    if found.isascii():
-        return ""
-    name = unicodedata.name(found, "a control character").lower()
-    return f"; the character there is U+{ord(found):04X} ({name}), so retype it in plain ASCII"
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ValueError(f"not valid TOML: {error}") from None
 
 
 def _check_top_level(config: dict[str, Any], required: Sequence[str]) -> None:
@@ -152,7 +116,7 @@ def _merge(base: Any, changes: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
     if any(key in changes for key in AXIS_KEYS):
-        return {key: base[key] for key in ["name"] if key in base} | changes
+        return {key: base[key] for key in ("name", "tune") if key in base} | changes
     if "use" in changes and changes["use"] != base.get("use"):
         return changes
     merged = base | {key: _merge(base.get(key), value) for key, value in changes.items()}

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import os
 import sys
 import types
 from pathlib import Path
@@ -47,8 +48,11 @@ class Names:
             raise ValueError(
                 f"there is no file {name!r} in {self._folder}{suggest(path.name, beside)}"
             )
+        place = Path(os.path.normpath(path))  # one entry for all the spellings of a file
+        if place.is_relative_to(self._folder):
+            place = place.relative_to(self._folder)
         with path.open("rb") as file:
-            self.files[name] = hashlib.file_digest(file, "sha256").hexdigest()
+            self.files[place.as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
         return path
 
     def _run_file(self, name: str) -> types.ModuleType:
@@ -90,8 +94,7 @@ class Names:
             if is_beside and is_user_module(name) and getattr(module, "__file__", None):
                 file = Path(str(module.__file__)).resolve()
                 if file.is_relative_to(folder):
-                    is_inside = file.is_relative_to(self._folder)
-                    self.path(file.relative_to(self._folder).as_posix() if is_inside else str(file))
+                    self.path(str(file))
                     if name not in before:
                         _imported[name] = folder, file, file.read_bytes()
         return loaded

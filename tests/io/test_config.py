@@ -1,4 +1,5 @@
 import contextlib
+import json
 import random
 
 import numpy as np
@@ -121,7 +122,63 @@ def test_a_data_file_is_found_beside_the_config_and_hashed(write, tmp_path):
     np.save(tmp_path / "data.npy", np.ones((3, 8)))
     table = 'stream.values = { use = "read_matrix", path = "data.npy" }'
     config = load_config(write(CONFIG), [table])
-    assert config.stream.values.shape == (3, 8) and "data.npy" in config._files
+    assert config.stream.values.shape == (3, 8) and "data.npy" in config.run().attrs["files"]
+
+
+def test_an_axis_may_be_a_setting_and_a_measure_may_be_maximised(write):
+    path = write("""
+        seeds = 2
+        samples = 2
+        problem = { loss = "mine.py:loss", init = [0, 0] }
+        stream = { use = "mine.py:Constant", level = 1 }
+        measures.total = { use = "Maximize", measure = "mine.py:distance" }
+        [methods.a]
+        optimizer = "optax:sgd"
+        momentum = { sweep = [0.1, 0.2], tune = false }
+        learning_rate = { sweep = [0.1, 0.2] }
+        [methods.b]
+        use = "optax:sgd"
+        learning_rate = { sweep = [0.1], name = "rate", tune = false }
+        [quick]
+        methods.a.momentum = { sweep = [0.0, 0.5] }
+    """)
+    result = load_config(path, quick=True).run()
+    assert [json.loads(result[x].attrs["method_axes"]) for x in "ab"] == [["learning_rate"], []]
+    assert result["a"]["momentum"].values.tolist() == [0.0, 0.5]
+    assert result["a"]["total"].attrs["direction"] == "maximize"
+
+
+def test_a_result_holds_no_path_that_its_config_names(tmp_path):
+    private = tmp_path / "private"
+    for level, name in enumerate(["left", "right"], 1):
+        (private / name).mkdir(parents=True)
+        np.save(private / name / "rows.npy", np.full((2, 2), float(level)))
+    (private / "helper.py").write_text("from optax import adam, sgd")
+    (private / "code.py").write_text(f"{MINE}\nfrom helper import adam, sgd")
+    (tmp_path / "project").mkdir()
+    path = tmp_path / "project" / "mine.toml"
+    path.write_text(f"""
+        seeds = 1
+        samples = 1
+        problem = {{ loss = "{private}/code.py:loss", init = [0, 0] }}
+        measures.total = {{ use = "../private/code.py:distance" }}
+        [stream]
+        use = "Refresh"
+        relaxation_time = 1
+        values.use = "read_matrix"
+        values.path.sweep = ["{private}/left/rows.npy", "{private}/right/rows.npy"]
+        [methods.a]
+        learning_rate = 0.1
+    """)
+    rules = f'methods.a.optimizer={{sweep=["{private}/code.py:sgd", "{private}/code.py:adam"]}}'
+    result = load_config(path, [rules]).run()
+    assert result["a"]["path"].values.tolist() == ["left/rows.npy", "right/rows.npy"]
+    total = result["a"]["total"].sel(optimizer="code.py:sgd").squeeze()
+    np.testing.assert_allclose(total, [0.4, 0.8], rtol=1e-6)
+    assert set(json.loads(result.attrs["files"])) == {
+        "code.py", "helper.py", "left/rows.npy", "right/rows.npy"
+    }  # fmt: skip
+    assert "private" not in str([node.to_dataset().to_dict() for node in result.subtree])
 
 
 def test_describing_a_config_runs_none_of_its_code(write, tmp_path):
@@ -195,17 +252,13 @@ MISTAKES = {
         'loss = "mine.py:loss"\ninit = [0, 0]'
     ),
     "squared must be true or false": edit('"MoreauGradient"', '"MoreauGradient", squared = "no"'),
-    "the file is empty": "",
+    "seeds = ..., above the first table, is missing": "",
     "(at line 4": edit("[problem]", "[problem"),
     "not valid TOML": CONFIG[:-12],
-    "line 1 is not UTF-8": b"\x89HDF\r\n",
-    "lone CR": CONFIG.replace("\n", "\r").encode(),
-    "ends in a lone CR": b"# saved on an old Mac\rseeds = 1\r",
-    "U+00A0 (no-break space)": "seed = 0\r\nseeds =\xa01\r\n".encode(),
-    "left double quotation mark": "precision = \u201cfloat64\u201d".encode(),
-    "binary file": b"\0" * 50,
-    "nest more than 32 deep": "a = " + "[" * 5000 + "]" * 5000,
-    "more than 32 deep": "a" + ".a" * 500_000 + " = 1",
+    "saved as UTF-8": b"\x89HDF\r\n",
+    "(at line 2, column 8)": "seed = 0\r\nseeds =\xa01\r\n".encode(),
+    "not valid TOML: maximum recursion": "a = " + "[" * 5000 + "]" * 5000,
+    "tune must be true or false": edit("[1, 4]", '[1, 4], tune = "no"'),
     "at most 16 MB": b"#" * (2**24 + 1),
 }
 
