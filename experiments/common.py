@@ -8,6 +8,8 @@ from pathlib import Path
 import xarray as xr
 
 from depjax.analysis import Table, fit_rate, format_estimate
+from depjax.base.files import write_outputs
+from depjax.cli.reproduce import write_figure
 from depjax.io import Config, load_config
 
 
@@ -33,7 +35,7 @@ def save_numbers(out: Path, name: str, *parts: Table | str) -> None:
     print(*parts, sep="\n\n")
     texts = [part if isinstance(part, str) else part.render("markdown") for part in parts]
     content = "\n\n".join(text.strip() for text in texts) + "\n"
-    (out / f"{name}.md").write_text(content, encoding="utf-8")
+    write_outputs({out / f"{name}.md": content.encode()})
 
 
 def run_script(main: Callable[[Path, bool], None]) -> None:
@@ -41,7 +43,7 @@ def run_script(main: Callable[[Path, bool], None]) -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--quick", action="store_true", help="a small, rough version")
     parser.add_argument("--out", type=Path, help="the folder (default: figures, or figures/quick)")
+    parser.add_argument("--force", action="store_true", help="replace files that are not depjax's")
     arguments = parser.parse_args()
     out = arguments.out or Path("figures/quick" if arguments.quick else "figures")
-    out.mkdir(parents=True, exist_ok=True)
-    main(out, arguments.quick)
+    write_figure(main, out, arguments.quick, arguments.force)

@@ -1,6 +1,8 @@
 """`depjax arena`."""
 
 import contextlib
+import os
+import re
 import sys
 from collections.abc import Collection
 from pathlib import Path
@@ -25,9 +27,12 @@ def command(
             "Without it, the baselines are ranked.",
         ),
     ] = None,
-    out: Annotated[Path, typer.Option(help="The folder for the table and the figure.")] = Path(
-        "arena"
-    ),
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="The folder for the table and the figure. [default: arena, or arena/FILE-NAME]"
+        ),
+    ] = None,
     tried: Annotated[
         list[str] | None,
         typer.Option(
@@ -49,11 +54,15 @@ def command(
     trials: Annotated[
         int, typer.Option(min=6, help="The cap on each method's tuning trials on an instance.")
     ] = 36,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace files that depjax did not write.")
+    ] = False,
 ) -> None:
     """Tune a method on standard instances, and rank it among the baselines."""
     from depjax.arena.entrants import BASELINES, entrant_of
     from depjax.arena.tournament import compete
-    from depjax.base.files import check_writable
+    from depjax.base.files import check_outputs, write_outputs
+    from depjax.config.file import data_files
     from depjax.config.names import Names
 
     new, entrants = None, {}
@@ -61,27 +70,44 @@ def command(
         if ":" not in method:
             raise ValueError(f"name the method as FILE.py:NAME or module:NAME; got {method!r}")
         new = method.rpartition(":")[2]
-        new += " (new)" * (new.lower() in map(str.lower, BASELINES))
+        if new.lower() in map(str.lower, BASELINES):
+            new += " (new)"
         entrants[new] = entrant_of(Names(Path()).resolve(method), _parse_values(tried or []))
     elif tried:
         raise ValueError("--try gives values to a method of yours, and none is named")
     instances = _instances(configs or [], only or [], BASELINES)
     entrants |= {label: BASELINES[label] for label in _kept(BASELINES, only or [])}
-    for name in _FILES:
-        check_writable(out / name)
+    out = out or _default_folder(method)
+    inputs = [file for config in configs or [] for file in (config, *data_files(config))]
+    check_outputs([out / name for name in _FILES], inputs=inputs, force=force)
     standings = compete(instances, entrants, new, trials, lambda x: print(x, file=sys.stderr))
 
     from depjax import plots
     from depjax.arena import figure, tables
+    from depjax.plots.figures import render
 
     table = tables.summary(standings)
     selection.show(table.render())
-    table.save(out / "arena.md")
-    table.save(out / "arena.tex")
-    tables.details(standings).save(out / "arena.csv")
+    contents = {
+        out / "arena.md": table.render("markdown").encode(),
+        out / "arena.tex": table.render("latex").encode(),
+        out / "arena.csv": tables.details(standings).render("csv").encode(),
+    }
     with plots.style():
-        plots.save_figure(figure.draw(standings), out, "arena")
+        drawing = figure.draw(standings)
+        contents |= {out / f"arena.{kind}": render(drawing, kind) for kind in ("png", "pdf")}
+    write_outputs(contents, inputs=inputs, force=force)
     print(f"Wrote {', '.join(_FILES)} in {out}", file=sys.stderr)
+
+
+def _default_folder(method: str | None) -> Path:
+    """A folder for each method: `trial/mine.py:rule` gets `arena/trial-mine-rule`."""
+    if method is None:
+        return Path("arena")
+    source, _, name = method.rpartition(":")
+    if source.endswith(".py"):
+        source = os.path.relpath(Path(source).expanduser()).removesuffix(".py")
+    return Path("arena", "-".join(re.findall(r"\w+", f"{source} {name}")[-6:]))
 
 
 def _kept(names: Collection[str], only: list[str]) -> list[str]:

@@ -18,15 +18,14 @@ def command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder, made if it is new.")],
 ) -> None:
     """Write a config and a small algorithm that run as they are."""
-    from depjax.base.files import check_writable, write_atomically
+    from depjax.base.files import write_outputs
 
     for path in (folder / name for name in _FILES):
         if os.path.lexists(path):
             raise FileExistsError(f"{path} exists already; move it, or name another folder")
-        check_writable(path)
+    templates = resources.files("depjax.cli") / "templates"
+    write_outputs({folder / name: (templates / name).read_bytes() for name in _FILES})
     for name, purpose in _FILES.items():
-        template = resources.files("depjax.cli") / "templates" / name
-        write_atomically(folder / name, template.read_bytes())
         typer.echo(f"Wrote {folder / name}: {purpose}")
     config, result = (_quoted(folder / name) for name in ("experiment.toml", "result.nc"))
     typer.echo(f"\nNext:\n  depjax run {config} --out {result}")

@@ -42,8 +42,10 @@ def command(
             continue
         rows = _rows(prediction, loaded.samples, error)
         width = max(map(len, rows))
-        lines = [heading or str(config), *(f"  {k:<{width}}  {text}" for k, text in rows.items())]
-        selection.show("\n".join(lines) + "\n" * (1 + (place != places[-1])))
+        lines = [heading or config.name, *(f"  {k:<{width}}  {text}" for k, text in rows.items())]
+        if place != places[-1]:
+            lines.append("")
+        selection.show("\n".join(lines) + "\n")
     if refused:
         raise ValueError("\n".join(refused))
 
@@ -58,7 +60,9 @@ def _rows(prediction: "Prediction", samples: int, error: float | None) -> dict[s
     def vector(tree: Any, digits: int) -> str:
         numbers = flat(tree).round(12) + 0.0
         shown = ", ".join(f"{x:.{digits}g}" for x in numbers[:12])
-        return f"[{shown}{f', ... ({len(numbers):,} in all)' * (len(numbers) > 12)}]"
+        if len(numbers) > 12:
+            shown += f", ... ({len(numbers):,} in all)"
+        return f"[{shown}]"
 
     def point(name: str, digits: int) -> str:
         text = vector(getattr(prediction, name), digits)

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from depjax.base.files import check_writable, write_atomically
+from depjax.base.files import write_outputs
 from depjax.plots.palette import COLORS
 from depjax.plots.ticks import space_log_labels
 
@@ -118,11 +118,20 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return ax
 
 
-def save_figure(figure: Figure, out: str | os.PathLike[str], name: str) -> list[Path]:
+def save_figure(
+    figure: Figure, out: str | os.PathLike[str], name: str, *, force: bool = False
+) -> list[Path]:
     """Write `name`.pdf and `name`.png in the folder `out`, and return their paths.
 
-    The files hold no date, so the same figure gives the same bytes, and each is written
-    atomically.
+    Both files are written, or neither is. They hold no date, so the same figure always gives the
+    same bytes.
+
+    Args:
+        figure: The figure.
+        out: The folder, which is made if it is new.
+        name: The name of the files, without a suffix.
+        force: Replace files that depjax did not write, or that were edited since. Without
+            `force`, such a file raises a `ValueError`.
 
     Examples:
         >>> figure, ax = subplots(figsize=(1, 1))
@@ -130,10 +139,7 @@ def save_figure(figure: Figure, out: str | os.PathLike[str], name: str) -> list[
         ['empty.pdf', 'empty.png']
     """
     paths = [Path(out) / f"{name}.{suffix}" for suffix in ("pdf", "png")]
-    for path in paths:
-        check_writable(path)
-    for path, content in [(path, render(figure, path.suffix[1:])) for path in paths]:
-        write_atomically(path, content)
+    write_outputs({path: render(figure, path.suffix[1:]) for path in paths}, force=force)
     return paths
 
 

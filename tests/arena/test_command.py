@@ -64,8 +64,8 @@ def project(tmp_path, monkeypatch):
     Path("mean.toml").write_text(CONFIG)
 
 
-def details():
-    with Path("arena/arena.csv").open(encoding="utf-8") as file:
+def details(name):
+    with Path(f"arena/mine-{name}/arena.csv").open(encoding="utf-8") as file:
         return {row["method"]: row for row in csv.DictReader(file)}
 
 
@@ -73,9 +73,9 @@ def details():
 def test_a_method_is_tuned_judged_on_other_seeds_and_recomputed_alone(capsys):
     command = ["arena", "mine.py:harmonic", *OWN, "--try", "offset=1,50"]
     assert main(command) == 0
-    shown, row = capsys.readouterr(), details()["harmonic"]
+    shown, row = capsys.readouterr(), details("harmonic")["harmonic"]
     assert "on mean (PSGD)" in shown.out and "reused 0, computed 2" in shown.err
-    assert {path.suffix for path in Path("arena").iterdir()} == {
+    assert {path.suffix for path in Path("arena/mine-harmonic").iterdir()} == {
         ".md", ".tex", ".csv", ".png", ".pdf"
     }  # fmt: skip
     # Steps of 1/t give the sample mean. Their constant lies two decades beyond the first grid.
@@ -95,10 +95,14 @@ def test_a_method_is_tuned_judged_on_other_seeds_and_recomputed_alone(capsys):
 
 
 @pytest.mark.slow
-def test_a_function_of_plain_numbers_runs_with_a_warning(capsys):
+def test_a_function_of_plain_numbers_runs_with_a_warning_and_a_second_method_keeps_its_files(
+    capsys,
+):
     assert main(["arena", "mine.py:with_math", *OWN, "--trials", "6"]) == 0
     assert "plain numbers" in capsys.readouterr().err
-    assert float(details()["with_math"]["error"]) < 1
+    assert float(details("with_math")["with_math"]["error"]) < 1
+    assert main(["arena", "mine.py:harmonic", *OWN, "--trials", "6"]) == 0
+    assert "with_math" in details("with_math") and "harmonic" in details("harmonic")
 
 
 @pytest.mark.slow
@@ -107,7 +111,7 @@ def test_methods_that_cannot_run_are_listed(capsys):
     endless = 'stream = { use = "AutoRegressive", correlation = 0.5, shape = 1 }\n# '
     Path("mean.toml").write_text(CONFIG.replace("init = [5.0]", box).replace("stream ", endless))
     assert main(["arena", "mine.py:Unprojected", *OWN, "--only", "RMISO", "--trials", "12"]) == 0
-    rows = details()
+    rows = details("Unprojected")
     assert "leaves the problem's set" in rows["Unprojected"]["cannot run"]
     assert "finite stream" in rows["RMISO"]["cannot run"]
     assert capsys.readouterr().out.count("cannot run") >= 4
@@ -133,7 +137,7 @@ def test_a_fault_is_named_before_any_contest(arguments, cause, capsys, monkeypat
     monkeypatch.delattr(Contest, "run")
     assert main(["arena", *arguments, *OWN]) == 1
     assert cause in capsys.readouterr().err
-    assert not list(Path().glob("arena/*"))
+    assert not Path("arena").exists()
 
 
 @pytest.mark.slow
