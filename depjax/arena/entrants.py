@@ -4,19 +4,21 @@ import dataclasses
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import optax
-from jaxtyping import ArrayLike, PyTree
 
 from depjax import methods, optim
 from depjax.base import Axis, Horizon, Method
 from depjax.base.axis import replace
 from depjax.base.checks import check_keywords
+from depjax.methods.forwarding import Forwarding
 from depjax.methods.plain import as_method
 from depjax.optim.pairing import is_optimizer
 
-Setting = dict[str, Any]
+Maker = Callable[..., Method | optax.GradientTransformation]
+"""A function from a step constant, and perhaps other arguments, to a method."""
+
+Setting = dict[str, object]
 """One value for each of the other arguments that are tried."""
 
 
@@ -24,8 +26,8 @@ Setting = dict[str, Any]
 class Entrant:
     """A function from a step constant to a method, and values to try for its other arguments."""
 
-    function: Callable[..., Any]
-    tried: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    function: Maker
+    tried: Mapping[str, Sequence[object]] = dataclasses.field(default_factory=dict)
     is_traceable: bool = True
     """Whether the function takes traced numbers, so that one program serves all constants."""
 
@@ -35,18 +37,18 @@ class Entrant:
         values = itertools.product(*self.tried.values())
         return [dict(zip(self.tried, one, strict=True)) for one in values]
 
-    def at(self, constant: Any, setting: Setting) -> Method:
+    def at(self, constant: float, setting: Setting) -> Method:
         """The method for one constant."""
         return _method_from(self.function, constant, setting)
 
-    def over(self, constants: Sequence[float], setting: Setting) -> Any:
+    def over(self, constants: Sequence[float], setting: Setting) -> Method | Axis:
         """The method with the axis `c`."""
         if self.is_traceable:
             return _Traced(self.function, Axis("c", constants), setting, Horizon())
         return Axis("c", {c: self.at(c, setting) for c in constants})
 
 
-def _method_from(function: Callable[..., Any], constant: Any, setting: Setting) -> Method:
+def _method_from(function: Maker, constant: float | Axis, setting: Setting) -> Method:
     made = function(constant, **setting)
     if not (is_optimizer(made) or (hasattr(made, "step") and not isinstance(made, type))):
         raise TypeError(
@@ -55,42 +57,21 @@ def _method_from(function: Callable[..., Any], constant: Any, setting: Setting) 
     return as_method(made)
 
 
-class _Traced(Method):
+class _Traced(Forwarding):
     """Calls the function under trace, as `Gradient` does, so a closure may hold the constant."""
 
-    function: Callable[..., Any]
-    constant: Any
+    function: Maker
+    constant: float | Axis
     setting: Setting
-    horizon: Any
+    horizon: Horizon | float
 
     @property
-    def _method(self) -> Method:
+    def inner(self) -> Method:
         method = _method_from(self.function, self.constant, self.setting)
         return replace(method, lambda x, _: self.horizon if isinstance(x, Horizon) else x)
 
-    def init(self, *arguments: Any) -> PyTree:
-        return self._method.init(*arguments)
 
-    def step(self, *arguments: Any) -> tuple[PyTree, PyTree]:
-        return self._method.step(*arguments)
-
-    def output(self, params: PyTree, state: PyTree) -> PyTree:
-        return self._method.output(params, state)
-
-    def output_weight(self, state: PyTree) -> ArrayLike:
-        return self._method.output_weight(state)
-
-    def extrapolate(self, params: PyTree, state: PyTree) -> PyTree:
-        return self._method.extrapolate(params, state)
-
-    def wrap_stream(self, stream: Any) -> Any:
-        return self._method.wrap_stream(stream)
-
-    def check(self, problem: Any) -> None:
-        self._method.check(problem)
-
-
-def entrant_of(function: Any, tried: Mapping[str, Sequence[Any]]) -> Entrant:
+def entrant_of(function: Maker, tried: Mapping[str, Sequence[object]]) -> Entrant:
     """The user's function, once its arguments are seen to fit."""
     wanted = "a function whose first argument is the step constant"
     if not callable(function) or isinstance(function, Method):
@@ -109,36 +90,36 @@ def entrant_of(function: Any, tried: Mapping[str, Sequence[Any]]) -> Entrant:
     return Entrant(function, tried)
 
 
-def _psgd(c: Any) -> Any:
+def _psgd(c: float) -> optax.GradientTransformation:
     return optim.sgd(optim.InverseSqrt(c))
 
 
-def _heavy_ball(c: Any, beta: Any) -> Any:
+def _heavy_ball(c: float, beta: float) -> optax.GradientTransformation:
     return optim.heavy_ball(optim.InverseSqrt(c), beta)
 
 
-def _averaged(c: Any, fraction: Any) -> Any:
+def _averaged(c: float, fraction: float) -> Method:
     return methods.Averaged(optim.sgd(optim.InversePower(c, 0.6)), fraction=fraction)
 
 
-def _data_drop(c: Any, period: Any) -> Any:
+def _data_drop(c: float, period: int) -> Method:
     return methods.Averaged(methods.DataDrop(optim.sgd(c), period), fraction=0.5)
 
 
-def _mag(c: Any) -> Any:
+def _mag(c: float) -> Method:
     return methods.MLMC(optim.adagrad_norm(c), Horizon())
 
 
-def _srmm(c: Any) -> Any:
+def _srmm(c: float) -> Method:
     return methods.SRMM(1 / c)
 
 
-def _mcsag(c: Any, hitting_time: Any) -> Any:
-    return methods.MCSAG(c * hitting_time, hitting_time, fill_first=True)
+def _mcsag(c: float, hitting_time: float) -> Method:
+    return methods.MCSAG(c * hitting_time, hitting_time)
 
 
-def _rmiso(c: Any, curvature: Any) -> Any:
-    return methods.RMISO(curvature, 1 / c, fill_first=True)
+def _rmiso(c: float, curvature: float) -> Method:
+    return methods.RMISO(curvature, 1 / c)
 
 
 BASELINES = {

@@ -1,15 +1,17 @@
 """Polyak–Ruppert averaging around any method."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+import optax
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import BlockStream, Horizon, Method, Stream, trees
+from depjax.base import Axis, BlockStream, Horizon, Method, Stream, trees
 from depjax.base.axis import lift
 from depjax.base.checks import integer, real, require
+from depjax.methods.forwarding import Forwarding
 from depjax.methods.plain import as_method
 from depjax.optim import states
 from depjax.optim.running import RunningMean
@@ -26,28 +28,33 @@ class AveragedState(NamedTuple):
     mean: RunningMean
 
 
-class Averaged(Method):
+class Averaged(Forwarding):
     """Run a method unchanged, and output a weighted mean of its iterates.
 
-    With θ_k the method's output after the k-th step that ends beyond sample `start`,
+    For example, `Averaged(sgd, start=1000)` runs `sgd`, and is measured at the mean of the
+    iterates that follow sample 1,000. At earlier checkpoints it is measured where `sgd` is.
+
+    Let θ_k be the method's output after the k-th step that ends beyond sample `start`. Then
 
         θ̄_k = θ̄_{k−1} + γ_k·(θ_k − θ̄_{k−1}),    γ_k = (1 + p)/(k + p).
 
-    At p = 0 this is the plain mean, which attains the statistical limit with the steps of
-    `InversePower` at a power between ½ and 1. Until averaging starts, the output is the method's
-    own. The sum is compensated, so it stays accurate over 10⁸ samples in float32.
+    With p = 0, θ̄ is the plain mean. The plain mean attains the statistical limit when the steps
+    are those of `InversePower` with a power between ½ and 1. The sum is compensated for rounding,
+    so it stays accurate over 10⁸ samples in float32.
 
     Sources: Polyak and Juditsky, "Acceleration of stochastic approximation by averaging", 1992;
     for p > 0, Shamir and Zhang, "Stochastic gradient descent for non-smooth optimization", 2013.
 
     Args:
-        method: Any method. An iterate that it holds for several samples counts once for each.
-        start: The number of samples to leave out, under `Batched` too.
-        fraction: In place of `start`, average over this last part of the sweep's samples, in
-            (0, 1]. Such a run starts afresh when the number of samples is raised.
-        power: p, at least 0. The weight of θ_k is k·(k + 1)···(k + p − 1), about k^p.
-        half_life: In place of `power`, exponential weights that halve every so many samples. They
-            are normalised to sum to 1, so the first iterates get no extra weight.
+        method: Any method. If the method keeps an iterate for several samples, that iterate
+            counts once for each of them.
+        start: The number of samples to leave out. It counts samples under `Batched` too.
+        fraction: An alternative to `start`. With 0.5, the mean is over the last half of the
+            sweep's samples. Such a run starts again when you raise the number of samples.
+        power: p, at least 0. The weight of θ_k is k·(k + 1)···(k + p − 1), which is about k^p.
+        half_life: An alternative to `power`. The weight of an iterate halves each time that this
+            many more samples arrive. The weights are scaled to sum to 1, so the first iterates
+            get no extra weight.
 
     Examples:
         >>> import depjax as dj
@@ -63,19 +70,19 @@ class Averaged(Method):
     """
 
     method: Method
-    start: Any
-    fraction: Any
-    power: Any
-    half_life: Any
-    _horizon: Any
+    start: float
+    fraction: float | None
+    power: float | None
+    half_life: float | None
+    _horizon: Horizon | float | None
 
     def __init__(
         self,
-        method: Any,
-        start: Any = 0,
-        fraction: Any = None,
-        power: Any = 0,
-        half_life: Any = None,
+        method: Method | optax.GradientTransformation | Axis,
+        start: int | Axis = 0,
+        fraction: float | Axis | None = None,
+        power: float | Axis = 0,
+        half_life: float | Axis | None = None,
     ) -> None:
         self.method = lift(as_method, method)
         self.start = lift(float, integer("start", start, at_least=0, at_most=_LATEST_START))
@@ -133,23 +140,14 @@ class Averaged(Method):
     def output(self, params: PyTree, state: AveragedState) -> PyTree:
         return trees.like(state.mean.value, self.method.output(params, state.inner))
 
-    def step_costs(self, state: AveragedState) -> dict[str, ArrayLike]:
-        return self.method.step_costs(state.inner)
-
-    def output_weight(self, state: AveragedState) -> ArrayLike:
-        return self.method.output_weight(state.inner)
-
-    def extrapolate(self, params: PyTree, state: AveragedState) -> PyTree:
-        return self.method.extrapolate(params, state.inner)
+    def inner_state(self, state: AveragedState) -> PyTree:
+        return state.inner
 
     def wrap_stream(self, stream: Stream) -> Stream:
         wrapped = self.method.wrap_stream(stream)
         return (
             _Sized(as_block_stream(wrapped), stream.n) if isinstance(stream, Batched) else wrapped
         )
-
-    def check(self, problem: Problem) -> None:
-        self.method.check(problem)
 
 
 class _Batch(IndexedSample):

@@ -1,15 +1,15 @@
 """Baselines that freeze the parameters for a block of samples and update at its end."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import trees
+from depjax.base import Axis, Horizon, trees
 from depjax.base.checks import real
-from depjax.methods.wrapper import Wrapper, WrapperState, traced_size
+from depjax.methods.wrapper import Optimizer, Wrapper, WrapperState, traced_size
+from depjax.problems import Problem
 
 _LONGEST_BLOCK = 2**30
 
@@ -19,12 +19,13 @@ class MiniBatch(Wrapper):
 
         g = (1/B)·Σ G(θ, x_i)    over B consecutive samples.
 
-    This is the textbook method. Its iterates are those of the optimizer on `Batched(stream, B)`,
-    but B belongs to one method, so it can be tuned while its rivals see single samples.
+    This is the textbook method, and it has the same iterates as the optimizer has on
+    `Batched(stream, B)`. The difference is that B belongs to this method alone. You can therefore
+    tune B while the other methods of the sweep see single samples.
 
     Args:
-        method: The `Gradient` that takes the steps. Its schedule counts updates.
-        batch_size: B, at most 2²⁴. The values of an `Axis` run together.
+        method: The `Gradient` that takes the steps. Its schedule counts updates, not samples.
+        batch_size: B, at most 2²⁴. The values of an `Axis` share one compiled program.
 
     Examples:
         >>> import depjax as dj
@@ -38,19 +39,24 @@ class MiniBatch(Wrapper):
         2.0
     """
 
-    batch_size: Any
+    batch_size: float
 
     _uses_every_gradient = True
 
-    def __init__(self, method: Any, batch_size: Any) -> None:
+    def __init__(self, method: Optimizer, batch_size: int | Axis) -> None:
         super().__init__(method)
         self.batch_size = traced_size("batch_size", batch_size)
 
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
         return self._start(problem, params, sample, (jnp.int32(0), _zeros(params)))
 
     def step(
-        self, problem: Any, key: PRNGKeyArray, params: PyTree, state: WrapperState, sample: PyTree
+        self,
+        problem: Problem,
+        key: PRNGKeyArray,
+        params: PyTree,
+        state: WrapperState,
+        sample: PyTree,
     ) -> tuple[PyTree, WrapperState]:
         position, total = state.memory
         total = trees.add_scaled(total, 1 / self.batch_size, problem.gradient(params, sample))
@@ -58,6 +64,10 @@ class MiniBatch(Wrapper):
         memory = _cleared(due, (position + 1, total))
         step = functools.partial(self._update, problem, key, params, state, total, sample)
         return self._commit(params, state, step, due=due, held=self.batch_size, memory=memory)
+
+    def check_horizon(self, steps: int) -> None:
+        self._require_an_update(steps, self.batch_size, "batch_size")
+        super().check_horizon(int(steps // self.batch_size))
 
     def _updated(self, memory: PyTree) -> Array:
         return memory[0] == 0
@@ -76,8 +86,8 @@ class DataDrop(Wrapper):
     Constraints and optimizers other than SGD are our extension, and iterates are not averaged.
 
     Args:
-        method: The `Gradient` that takes the steps. Its schedule counts updates.
-        period: K, at most 2²⁴. The values of an `Axis` run together.
+        method: The `Gradient` that takes the steps. Its schedule counts updates, not samples.
+        period: K, at most 2²⁴. The values of an `Axis` share one compiled program.
 
     Examples:
         >>> import depjax as dj
@@ -91,23 +101,32 @@ class DataDrop(Wrapper):
         3.0
     """
 
-    period: Any
+    period: float
 
-    def __init__(self, method: Any, period: Any) -> None:
+    def __init__(self, method: Optimizer, period: int | Axis) -> None:
         super().__init__(method)
         self.period = traced_size("period", period)
 
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
         return self._start(problem, params, sample, jnp.int32(0))
 
     def step(
-        self, problem: Any, key: PRNGKeyArray, params: PyTree, state: WrapperState, sample: PyTree
+        self,
+        problem: Problem,
+        key: PRNGKeyArray,
+        params: PyTree,
+        state: WrapperState,
+        sample: PyTree,
     ) -> tuple[PyTree, WrapperState]:
         position = state.memory + 1
         due = position >= self.period
         memory = _cleared(due, position)
         step = functools.partial(self.method.step, problem, key, params, state.inner, sample)
         return self._commit(params, state, step, due=due, held=self.period, memory=memory)
+
+    def check_horizon(self, steps: int) -> None:
+        self._require_an_update(steps, self.period, "period")
+        super().check_horizon(int(steps // self.period))
 
     def _updated(self, memory: PyTree) -> Array:
         return memory == 0
@@ -121,9 +140,10 @@ class RandomizedBatching(Wrapper):
 
         g = ĝ_0 + 2^J·(ĝ_J − ĝ_{J−1})   if 2^J ≤ M,    g = ĝ_0   otherwise.
 
-    In expectation g equals the mean over the largest batch, so it has that batch's small bias,
-    at a cost of about B·log₂M samples and with a variance that grows like M/B. A level above the
-    cap costs B samples. Every sample counts, and a run that ends within a block loses that block.
+    In expectation, g equals the mean over the largest batch, so g has the small bias of that
+    batch. Yet an update costs only about B·log₂M samples. The price is a variance that grows like
+    M/B. An update whose level is above the cap costs B samples. If a run ends in the middle of a
+    block, the samples of that block count as cost and give no update.
 
     Source: Beznosikov, Samsonov, Sheshukova, Gasnikov, Naumov and Moulines, "First order methods
     with Markovian noise: from acceleration to variational inequalities", NeurIPS 2023. Their
@@ -132,9 +152,10 @@ class RandomizedBatching(Wrapper):
     implemented.
 
     Args:
-        method: The `Gradient` that takes the steps. Its schedule counts updates.
-        batch_size: B, at most 2²⁴. The values of an `Axis` run together.
-        cap: M. Below 2 this is `MiniBatch`. Blocks of more than 2³⁰ samples count as over it.
+        method: The `Gradient` that takes the steps. Its schedule counts updates, not samples.
+        batch_size: B, at most 2²⁴. The values of an `Axis` share one compiled program.
+        cap: M. With a cap below 2, this method is `MiniBatch`. A block of more than 2³⁰ samples
+            always counts as above the cap.
 
     Examples:
         >>> import depjax as dj
@@ -142,21 +163,28 @@ class RandomizedBatching(Wrapper):
         >>> method = dj.methods.RandomizedBatching(sgd, dj.Axis("batch_size", [4, 16]), cap=8)
     """
 
-    batch_size: Any
-    cap: Any
+    batch_size: float
+    cap: float
 
     _uses_every_gradient = True
 
-    def __init__(self, method: Any, batch_size: Any, cap: Any) -> None:
+    def __init__(
+        self, method: Optimizer, batch_size: int | Axis, cap: float | Horizon | Axis
+    ) -> None:
         super().__init__(method)
         self.batch_size = traced_size("batch_size", batch_size)
         self.cap = real("cap", cap, at_least=1)
 
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
         return self._start(problem, params, sample, (jnp.int32(0), jnp.int32(0), _zeros(params)))
 
     def step(
-        self, problem: Any, key: PRNGKeyArray, params: PyTree, state: WrapperState, sample: PyTree
+        self,
+        problem: Problem,
+        key: PRNGKeyArray,
+        params: PyTree,
+        state: WrapperState,
+        sample: PyTree,
     ) -> tuple[PyTree, WrapperState]:
         position, length, total = state.memory
         size = jnp.asarray(self.batch_size, jnp.int32)
@@ -169,6 +197,10 @@ class RandomizedBatching(Wrapper):
         memory = _cleared(due, (position + 1, length, total))
         step = functools.partial(self._update, problem, key, params, state, total, sample)
         return self._commit(params, state, step, due=due, held=length, memory=memory)
+
+    def check_horizon(self, steps: int) -> None:
+        self._require_an_update(steps, self.batch_size, "batch_size")
+        super().check_horizon(int(steps // self.batch_size))
 
     def _updated(self, memory: PyTree) -> Array:
         return memory[0] == 0
@@ -188,7 +220,7 @@ class MLMC(RandomizedBatching):
 
         g = ĝ_0 + 2^J·(ĝ_J − ĝ_{J−1})   if 2^J ≤ M,    g = ĝ_0   otherwise.
 
-    It is `RandomizedBatching` with B = 1, and needs no knowledge of the mixing time.
+    This is `RandomizedBatching` with B = 1. It needs no knowledge of the mixing time.
 
     Source: Dorfman and Levy, "Adapting to mixing time in stochastic optimization with Markovian
     data", ICML 2022. Their guarantee takes the horizon for M, and in the nonconvex case is for
@@ -196,8 +228,8 @@ class MLMC(RandomizedBatching):
     extension.
 
     Args:
-        method: The `Gradient` that takes the steps; for MAG, that of `adagrad_norm`.
-        cap: M, a number or `depjax.base.Horizon()`. The values of an `Axis` run together.
+        method: The `Gradient` that takes the steps. MAG uses the optimizer `adagrad_norm`.
+        cap: M. Give a number, or `depjax.base.Horizon()` for the sweep's number of samples.
 
     Examples:
         >>> import depjax as dj
@@ -205,7 +237,7 @@ class MLMC(RandomizedBatching):
         >>> mag = dj.methods.MLMC(adagrad, cap=dj.base.Horizon())
     """
 
-    def __init__(self, method: Any, cap: Any) -> None:
+    def __init__(self, method: Optimizer, cap: float | Horizon | Axis) -> None:
         super().__init__(method, batch_size=1, cap=cap)
 
 

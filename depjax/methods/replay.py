@@ -1,16 +1,16 @@
 """Baselines that store samples and use them in another order."""
 
 import functools
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import trees
+from depjax.base import Axis, Method, trees
 from depjax.base.checks import integer
-from depjax.methods.wrapper import LARGEST_SIZE, Wrapper, WrapperState, traced_size
+from depjax.methods.wrapper import LARGEST_SIZE, Optimizer, Wrapper, WrapperState, traced_size
+from depjax.problems import Problem
 
 
 class Replay(Wrapper):
@@ -27,7 +27,7 @@ class Replay(Wrapper):
 
     Args:
         method: The `Gradient` that takes the steps.
-        buffer_size: B, at most 2²⁴. It sets a shape, so the values of an `Axis` are looped over.
+        buffer_size: B, at most 2²⁴. Each value of an `Axis` is compiled separately.
 
     Examples:
         >>> import jax, depjax as dj
@@ -41,16 +41,21 @@ class Replay(Wrapper):
 
     buffer_size: int = eqx.field(static=True)
 
-    def __init__(self, method: Any, buffer_size: Any) -> None:
+    def __init__(self, method: Optimizer, buffer_size: int | Axis) -> None:
         super().__init__(method)
         self.buffer_size = integer("buffer_size", buffer_size, at_most=LARGEST_SIZE)
 
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
         buffer = _filled_with(sample, self.buffer_size)
         return self._start(problem, params, sample, (jnp.int32(0), buffer))
 
     def step(
-        self, problem: Any, key: PRNGKeyArray, params: PyTree, state: WrapperState, sample: PyTree
+        self,
+        problem: Problem,
+        key: PRNGKeyArray,
+        params: PyTree,
+        state: WrapperState,
+        sample: PyTree,
     ) -> tuple[PyTree, WrapperState]:
         count, buffer = state.memory
         buffer = _stored(buffer, count % self.buffer_size, sample)
@@ -67,16 +72,18 @@ class ReverseReplay(Wrapper):
 
         x_{jS}, x_{jS−1}, ..., x_{jS−B+1}.
 
-    They are made one a step while the next block arrives, so the iterates lag by one block.
+    The method makes one of these updates at each step, while the next block arrives. The iterates
+    therefore lag behind the stream by one block.
 
     Source: Kowshik, Nagaraj, Jain and Netrapalli, "Streaming linear system identification with
     reverse experience replay", NeurIPS 2021. The place of the gap is our reading. Constraints,
     other losses and other optimizers are our extension, and iterates are not averaged.
 
     Args:
-        method: The `Gradient` that takes the steps. Its schedule counts updates.
-        buffer_size: B, at most 2²⁴; 2B samples are stored. The values of an `Axis` are looped over.
-        gap: u, at most 2²⁴. The values of an `Axis` run together.
+        method: The `Gradient` that takes the steps. Its schedule counts updates, not samples.
+        buffer_size: B, at most 2²⁴. The method stores 2B samples. Each value of an `Axis` is
+            compiled separately.
+        gap: u, at most 2²⁴. The values of an `Axis` share one compiled program.
 
     Examples:
         >>> import depjax as dj
@@ -90,19 +97,24 @@ class ReverseReplay(Wrapper):
     """
 
     buffer_size: int = eqx.field(static=True)
-    gap: Any
+    gap: float
 
-    def __init__(self, method: Any, buffer_size: Any, gap: Any = 0) -> None:
+    def __init__(self, method: Optimizer, buffer_size: int | Axis, gap: int | Axis = 0) -> None:
         super().__init__(method)
         self.buffer_size = integer("buffer_size", buffer_size, at_most=LARGEST_SIZE)
         self.gap = traced_size("gap", gap, at_least=0)
 
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
         buffer = _filled_with(sample, 2 * self.buffer_size)
         return self._start(problem, params, sample, (jnp.int32(0), buffer))
 
     def step(
-        self, problem: Any, key: PRNGKeyArray, params: PyTree, state: WrapperState, sample: PyTree
+        self,
+        problem: Problem,
+        key: PRNGKeyArray,
+        params: PyTree,
+        state: WrapperState,
+        sample: PyTree,
     ) -> tuple[PyTree, WrapperState]:
         count, buffer = state.memory
         size, gap = self.buffer_size, jnp.asarray(self.gap, jnp.int32)
@@ -116,13 +128,25 @@ class ReverseReplay(Wrapper):
         held = jnp.where(count <= size + gap, size + gap + 1, jnp.where(waiting, gap + 1, 1))
         return self._commit(params, state, step, due=due, held=held, memory=(count + 1, buffer))
 
+    def check_horizon(self, steps: int) -> None:
+        span = self.buffer_size + int(self.gap)
+        self._require_an_update(steps, span + 1, "buffer_size or gap")
+        blocks, rest = divmod(steps - span, span)
+        super().check_horizon(blocks * self.buffer_size + min(rest, self.buffer_size))
+
     def _updated(self, memory: PyTree) -> Array:
         block, position = jnp.divmod(memory[0] - 1, self.buffer_size + jnp.int32(self.gap))
         return (block > 0) & (position < self.buffer_size)
 
 
 def _replay(
-    method: Any, problem: Any, key: Any, params: PyTree, state: WrapperState, buffer: Any, slot: Any
+    method: Method,
+    problem: Problem,
+    key: PRNGKeyArray,
+    params: PyTree,
+    state: WrapperState,
+    buffer: PyTree,
+    slot: Array,
 ) -> tuple[PyTree, PyTree]:
     return method.step(problem, key, params, state.inner, trees.take(buffer, slot))
 

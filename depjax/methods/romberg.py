@@ -1,16 +1,18 @@
 """Richardson–Romberg extrapolation: two step sizes on one stream."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
-from depjax.base import BlockStream, Method, Stream, trees
+from depjax.base import Axis, BlockStream, Method, Stream, trees
 from depjax.base.axis import cells, lift
 from depjax.base.checks import real, require
 from depjax.base.tracing import reads
+from depjax.methods.forwarding import Forwarding
 from depjax.methods.gradient import Gradient
 from depjax.methods.plain import as_method
 from depjax.problems import Problem
@@ -25,25 +27,28 @@ class RombergState(NamedTuple):
     combined: PyTree
 
 
-class Romberg(Method):
+class Romberg(Forwarding):
     """Run a method twice on the same samples, and combine the outputs to cancel the step's bias.
 
-    At a constant step α the mean iterate is θ* + α·b + o(α), where b grows with the mixing time.
-    The second run has the `learning_rate` times f, and the output
+    At a constant step α, the mean iterate is θ* + α·b + o(α), where b grows with the mixing time.
+    The second run multiplies the `learning_rate` by a factor f. The term in α then cancels in
 
-        proj( (f·θ_α − θ_{fα}) / (f − 1) )
+        proj( (f·θ_α − θ_{fα}) / (f − 1) ),
 
-    has no term in α. Write `Romberg(Averaged(method))`: the combination does nothing for the
-    noise of single iterates. Both runs get the same random keys, and both count as cost. The
-    iterate, its weight and its extrapolation are the first run's. A stream that reads the
-    parameters is refused, since the runs could not share its samples.
+    which is this method's output. The combination does not reduce the noise of single iterates,
+    so you will usually write `Romberg(Averaged(method))`.
+
+    Both runs get the same random keys, and both count as cost. Output rules such as
+    `RandomIterate` take their weights and extrapolated points from the first run. A stream that
+    reads the parameters is refused, because the two runs could not share its samples.
 
     Source: Dieuleveut, Durmus and Bach, "Bridging the gap between constant step size stochastic
     gradient descent and Markov chains", 2020. The projection onto the set is our extension.
 
     Args:
-        method: A method with a `learning_rate`, a number or a schedule, inside any wrappers: the
-            keyword of a `Gradient`, or an attribute of your own method.
+        method: A method that has a `learning_rate`, either as a keyword of a `Gradient` or as an
+            attribute of your own method. The rate may be a number or a schedule, and the method
+            may be inside other wrappers.
         factor: f, above 0 and not 1. The method must be stable at the step f·α too.
 
     Examples:
@@ -58,9 +63,9 @@ class Romberg(Method):
     """
 
     method: Method
-    factor: Any
+    factor: float
 
-    def __init__(self, method: Any, factor: Any = 2.0) -> None:
+    def __init__(self, method: Method | Axis, factor: float | Axis = 2.0) -> None:
         self.method = lift(as_method, method)
         self.factor = real("factor", factor, above=0)
         require(lambda f: f != 1, "factor must not be 1: the two runs would be one", self.factor)
@@ -110,17 +115,14 @@ class Romberg(Method):
         second = self._second.step_costs(state.second_inner)
         return jax.tree.map(lambda a, b: a + b, self.method.step_costs(state.inner), second)
 
-    def output_weight(self, state: RombergState) -> ArrayLike:
-        return self.method.output_weight(state.inner)
-
-    def extrapolate(self, params: PyTree, state: RombergState) -> PyTree:
-        return self.method.extrapolate(params, state.inner)
+    def inner_state(self, state: RombergState) -> PyTree:
+        return state.inner
 
     def wrap_stream(self, stream: Stream) -> Stream:
         return _Shared(as_block_stream(self.method.wrap_stream(stream)))
 
     def check(self, problem: Problem) -> None:
-        self.method.check(problem)
+        super().check(problem)
         self._second.check(problem)
 
 
@@ -144,7 +146,7 @@ class _Shared(BlockStream):
         return self.stream.advance(noise, state, params)
 
 
-def with_rate_times(method: Any, factor: ArrayLike) -> Any:
+def with_rate_times(method: Method, factor: ArrayLike) -> Method:
     """A copy of `method` with its `learning_rate` times `factor`; `method` itself if it has none.
 
     The rate is a keyword of a `Gradient`, an attribute, or that of the methods among the fields.
@@ -155,8 +157,8 @@ def with_rate_times(method: Any, factor: ArrayLike) -> Any:
             return method
         return _with(method, keywords=method.keywords | {"learning_rate": _times(rate, factor)})
     is_derived = isinstance(getattr(type(method), "learning_rate", None), property)
-    if not is_derived and getattr(method, "learning_rate", None) is not None:
-        return _with(method, learning_rate=_times(method.learning_rate, factor))
+    if not is_derived and (rate := getattr(method, "learning_rate", None)) is not None:
+        return _with(method, learning_rate=_times(rate, factor))
     fields = method._asdict() if hasattr(method, "_asdict") else getattr(method, "__dict__", {})
     inner = {name: one for name, one in fields.items() if callable(getattr(one, "step", None))}
     scaled = {name: with_rate_times(one, factor) for name, one in inner.items()}
@@ -164,11 +166,11 @@ def with_rate_times(method: Any, factor: ArrayLike) -> Any:
     return _with(method, **scaled) if is_changed else method
 
 
-def _times(rate: Any, factor: ArrayLike) -> Any:
+def _times(rate: optax.ScalarOrSchedule, factor: ArrayLike) -> optax.ScalarOrSchedule:
     return (lambda count: factor * rate(count)) if callable(rate) else factor * rate
 
 
-def _with(method: Any, /, **fields: Any) -> Any:
+def _with(method: Method, /, **fields: object) -> Method:
     if hasattr(method, "_replace"):
         return method._replace(**fields)
     changed = copy.copy(method)

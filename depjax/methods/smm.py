@@ -1,13 +1,14 @@
 """Stochastic majorization-minimization for dictionaries."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from depjax.base import Method
+from depjax.base import Axis, Method
 from depjax.base.checks import real
+from depjax.problems import Problem
 from depjax.problems.coding import transposed
 from depjax.problems.dictionary import DictionaryLearning
 from depjax.problems.divergences import Squared
@@ -33,9 +34,12 @@ class SMM(Method):
 
         θ_j ← proj(θ_j + (B_j − θA_j) / A_jj),    j = 1, ..., rank.
 
-    A batch enters as its mean. An atom with A_jj = 0 stays as it is; if it is zero, or still
-    unused after 10·rank samples, the worst-fitted sample replaces it. That rule is our own. The
-    problem must be a `DictionaryLearning` with the squared loss.
+    The problem must be a `DictionaryLearning` with the squared loss. A batch enters the running
+    means as its own mean.
+
+    An atom that no code has used has A_jj = 0, and stays as it is. If such an atom is zero, or is
+    still unused after 10·rank samples, the sample that is fitted worst replaces it. That rule is
+    our own.
 
     Args:
         forgetting: Step t scales the weight of the past by (1 − 1/t)^forgetting. The default, 0,
@@ -46,31 +50,36 @@ class SMM(Method):
         >>> methods = {"SMM": dj.methods.SMM(), "forgetful": dj.methods.SMM(forgetting=10)}
     """
 
-    forgetting: Any
+    forgetting: float
 
-    def __init__(self, forgetting: Any = 0.0) -> None:
+    def __init__(self, forgetting: float | Axis = 0.0) -> None:
         self.forgetting = real("forgetting", forgetting, at_least=0)
 
-    def check(self, problem: Any) -> None:
+    def check(self, problem: Problem) -> None:
         if not isinstance(problem, DictionaryLearning):
             raise TypeError(f"SMM needs a DictionaryLearning problem; got {type(problem).__name__}")
         if not isinstance(problem.coder.divergence, Squared):
             raise ValueError("SMM needs the loss 'squared'; for the others use a gradient method")
 
-    def init(self, problem: Any, params: Array, sample: Array) -> SMMState:
+    def init(self, problem: DictionaryLearning, params: Array, sample: Array) -> SMMState:
         self.check(problem)
         code_moments = jnp.zeros((problem.rank, problem.rank), params.dtype)
         weight = jnp.zeros((), params.dtype)
         return SMMState(code_moments, jnp.zeros_like(params.T), weight, jnp.int32(0))
 
     def step(
-        self, problem: Any, key: PRNGKeyArray, params: Array, state: SMMState, sample: Array
+        self,
+        problem: DictionaryLearning,
+        key: PRNGKeyArray,
+        params: Array,
+        state: SMMState,
+        sample: Array,
     ) -> tuple[Array, SMMState]:
         rows = jnp.atleast_2d(sample).astype(params.dtype)
         return self.update(problem, params, state, rows, problem.training_codes(params, rows))
 
     def update(
-        self, problem: Any, params: Array, state: SMMState, rows: Array, codes: Array
+        self, problem: DictionaryLearning, params: Array, state: SMMState, rows: Array, codes: Array
     ) -> tuple[Array, SMMState]:
         """The step for a batch of rows that was coded elsewhere."""
         count = state.steps + 1

@@ -1,13 +1,14 @@
 """Stochastic regularised majorisation-minimisation with quadratic surrogates."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import Method, trees
+from depjax.base import Axis, Method, trees
 from depjax.base.checks import real
+from depjax.problems import Problem
 
 
 class SRMMState(NamedTuple):
@@ -46,20 +47,25 @@ class SRMM(Method):
         1.5
     """
 
-    curvature: Any
-    decay: Any
-    proximal_weight: Any
+    curvature: float
+    decay: float
+    proximal_weight: float
 
-    def __init__(self, curvature: Any, decay: Any = 0.5, proximal_weight: Any = 0.0) -> None:
+    def __init__(
+        self,
+        curvature: float | Axis,
+        decay: float | Axis = 0.5,
+        proximal_weight: float | Axis = 0.0,
+    ) -> None:
         self.curvature = real("curvature", curvature, above=0)
         self.decay = real("decay", decay, at_least=0, at_most=1)
         self.proximal_weight = real("proximal_weight", proximal_weight, at_least=0)
 
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> SRMMState:
+    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> SRMMState:
         return SRMMState(jnp.zeros((), jnp.int32), params)
 
     def step(
-        self, problem: Any, key: PRNGKeyArray, params: PyTree, state: SRMMState, sample: PyTree
+        self, problem: Problem, key: PRNGKeyArray, params: PyTree, state: SRMMState, sample: PyTree
     ) -> tuple[PyTree, SRMMState]:
         count = state.steps + 1
         target = trees.add_scaled(params, -1 / self.curvature, problem.gradient(params, sample))
@@ -69,12 +75,16 @@ class SRMM(Method):
 
 
 def minimize_surrogate(
-    problem: Any, center: PyTree, curvature: Any, params: PyTree, proximal_weight: Any
+    problem: Problem,
+    center: PyTree,
+    curvature: float,
+    params: PyTree,
+    proximal_weight: Array | float,
 ) -> PyTree:
     """The minimiser of (L/2)·‖θ − center‖² + (κ/2)·‖θ − params‖² + r(θ)."""
     step = 1 / (curvature + proximal_weight)
     return problem.regularizer.prox(_between(center, params, proximal_weight * step), step)
 
 
-def _between(start: PyTree, end: PyTree, share: Any) -> PyTree:
+def _between(start: PyTree, end: PyTree, share: Array | float) -> PyTree:
     return trees.add_scaled(start, share, jax.tree.map(jnp.subtract, end, start))

@@ -1,17 +1,17 @@
 """Baselines that keep one row of parameters' size for each state of a finite stream."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import Method, trees
-from depjax.base.axis import lift
-from depjax.base.checks import flag, real
+from depjax.base import Axis, Method, Stream, trees
+from depjax.base.checks import flag, real, require
 from depjax.methods.srmm import minimize_surrogate
+from depjax.problems import Problem
 from depjax.streams.finite.indexed import Indexed, IndexedSample
 
 
@@ -65,52 +65,50 @@ class _IndexedWithLaw(Indexed):
 
 
 class _TableMethod(Method):
-    """A method that replaces one row of its table at each step, and then moves."""
-
-    fill_first: eqx.AbstractVar[bool | None]
+    """A method that fills its table in one pass. Each later step replaces one row, and moves."""
 
     @abc.abstractmethod
     def _row(self, params: PyTree, gradient: PyTree) -> PyTree:
         """What the table keeps of a gradient taken at `params`."""
 
     @abc.abstractmethod
-    def _move(self, problem: Any, params: PyTree, mean: PyTree, staleness: Array) -> PyTree:
+    def _move(self, problem: Problem, params: PyTree, mean: PyTree, staleness: Array) -> PyTree:
         """The next parameters, given the table's mean."""
 
-    def wrap_stream(self, stream: Any) -> Indexed:
-        return _IndexedWithLaw(stream) if self.fill_first else Indexed(stream)
+    def wrap_stream(self, stream: Stream) -> Indexed:
+        return _IndexedWithLaw(stream)
 
-    def init(self, problem: Any, params: PyTree, sample: IndexedSample) -> Table:
-        if not isinstance(sample, _SampleWithLaw if self.fill_first else IndexedSample):
+    def init(self, problem: Problem, params: PyTree, sample: IndexedSample) -> Table:
+        if not isinstance(sample, _SampleWithLaw):
             raise TypeError("this method needs the samples of method.wrap_stream(stream)")
         row = self._row(params, jax.tree.map(jnp.zeros_like, params))
         return Table.filled_with(row, sample.num_states)
 
     def step(
-        self, problem: Any, key: PRNGKeyArray, params: PyTree, state: Table, sample: Any
+        self,
+        problem: Problem,
+        key: PRNGKeyArray,
+        params: PyTree,
+        state: Table,
+        sample: _SampleWithLaw,
     ) -> tuple[PyTree, Table]:
-        if not self.fill_first:
-            table = self._visit(problem, params, state, sample)
-            return self._move(problem, params, table.mean, table.staleness()), table
         n = sample.num_states
         filling, turn = state.steps < n, jnp.minimum(state.steps, n - 1)
         value, weight = trees.take(sample.law, turn)
         value, index, weight = trees.where(
             filling, (value, turn, weight), (sample.value, sample.index, sample.weight)
         )
-        table = self._visit(problem, params, state, IndexedSample(value, index, weight, n))
+        row = self._row(params, problem.gradient(params, value))
+        table = state.updated(IndexedSample(value, index, weight, n), row)
         # Every row of the pass is taken at the start, so all are fresh when it ends.
         staleness = jnp.clip(table.steps - n, 0, table.staleness())
         moved = self._move(problem, params, table.mean, staleness)
         return trees.where(filling, params, moved), table
 
-    def _visit(self, problem: Any, params: PyTree, table: Table, sample: IndexedSample) -> Table:
-        return table.updated(sample, self._row(params, problem.gradient(params, sample.value)))
 
-
-def _true_or_none(name: str, value: Any) -> Any:
-    """A saved run's description leaves out a field that is None, so it still matches."""
-    return None if value is None else lift(lambda on: on or None, flag(name, value))
+def _check_fills_first(fill_first: bool) -> None:
+    message = "the table is always filled in a first pass; leave out fill_first"
+    require(bool, message, flag("fill_first", fill_first))
 
 
 class MCSAG(_TableMethod):
@@ -118,13 +116,17 @@ class MCSAG(_TableMethod):
 
     On a visit to state i,
 
-        h_i ← G(θ_t, x_i),    θ_{t+1} = prox_{γ_t·r}(θ_t − γ_t·Σ_j π_j·h_j),
+        h_i ← G(θ_t, x_i),    θ_{t+1} = prox_{γ_t·r}(θ_t − γ_t·Σ_j π_j·h_j).
 
-    from h = 0. The noise vanishes as θ settles, so the step need not decay. It is the constant
-    γ, or, given the chain's hitting time τ, the adaptive γ_t = γ/(τ + d_t), where d_t is the most
-    steps since any state's last visit; the source takes γ = 1/(2L₁) there. The method stores a
-    gradient for each state and is told π, which its rivals are not. The adaptive step also costs
-    a pass over the states, and tends to 0 if one of them is never visited.
+    The method first fills its table with h_j = G(θ_1, x_j) for all n states, as the source's code
+    does. That pass takes the place of the first n samples, and θ does not move during it.
+
+    The noise vanishes as θ settles, so the step need not decay. By default the step is the
+    constant γ. If you give the chain's hitting time τ, the step is γ_t = γ/(τ + d_t), where d_t is
+    the longest time for which any state has gone unvisited. The source takes γ = 1/(2L₁) there.
+    This adaptive step costs a pass over the states, and it tends to 0 if a state is never visited.
+
+    The method stores a gradient for each state. It is also told π, which its rivals are not.
 
     Source: Even, "Stochastic gradient descent under Markovian sampling schemes", ICML 2023.
     The prox and a nonuniform π are our extension.
@@ -132,34 +134,35 @@ class MCSAG(_TableMethod):
     Args:
         learning_rate: γ.
         hitting_time: τ, for the adaptive step.
-        fill_first: Start from h_j = G(θ_1, x_j) for all n states, as the source's code does. That
-            pass takes the place of the first n samples, during which θ stays at θ_1.
 
     Examples:
-        >>> import jax, depjax as dj
-        >>> problem, method = dj.Problem(lambda w, x: (w - x) ** 2 / 2, 0.0), dj.methods.MCSAG(1.0)
-        >>> sample, _ = method.wrap_stream(dj.IID([3.0, 3.0])).step(jax.random.key(0), 0, None)
-        >>> float(method.step(problem, None, 0.0, method.init(problem, 0.0, sample), sample)[0])
-        1.5
+        >>> import depjax as dj
+        >>> problem = dj.Problem(lambda w, x: (w - x) ** 2 / 2, init=0.0)
+        >>> methods, measures = {"table": dj.methods.MCSAG(1.0)}, {"w": dj.theory.Parameters()}
+        >>> result = dj.sweep(problem, dj.IID([1.0, 5.0]), methods, measures, seeds=1, samples=3)
+        >>> result["table"]["w"].sel(seed=0, samples=[2, 3]).values.tolist()
+        [0.0, 3.0]
     """
 
-    learning_rate: Any
-    hitting_time: Any
-    fill_first: Any
+    learning_rate: float
+    hitting_time: float | None
 
     def __init__(
-        self, learning_rate: Any, hitting_time: Any = None, fill_first: Any = False
+        self,
+        learning_rate: float | Axis,
+        hitting_time: float | Axis | None = None,
+        fill_first: bool = True,
     ) -> None:
         self.learning_rate = real("learning_rate", learning_rate, above=0)
         self.hitting_time = (
             None if hitting_time is None else real("hitting_time", hitting_time, above=0)
         )
-        self.fill_first = _true_or_none("fill_first", fill_first)
+        _check_fills_first(fill_first)
 
     def _row(self, params: PyTree, gradient: PyTree) -> PyTree:
         return gradient
 
-    def _move(self, problem: Any, params: PyTree, mean: PyTree, staleness: Array) -> PyTree:
+    def _move(self, problem: Problem, params: PyTree, mean: PyTree, staleness: Array) -> PyTree:
         step = self.learning_rate
         if self.hitting_time is not None:
             step = step / (self.hitting_time + staleness)
@@ -172,11 +175,15 @@ class RMISO(_TableMethod):
     On a visit to state i, its surrogate is rebuilt at θ_t, which moves its centre:
 
         s_i ← θ_t − G(θ_t, x_i)/L,
-        θ_{t+1} = prox_{r/(L+κ_t)}((L·Σ_j π_j·s_j + κ_t·θ_t) / (L + κ_t)),
+        θ_{t+1} = prox_{r/(L+κ_t)}((L·Σ_j π_j·s_j + κ_t·θ_t) / (L + κ_t)).
 
-    from s = θ_1. The weight κ_t is the constant κ, or with `dynamic` κ + d_t, where d_t is the
-    most steps since any state's last visit. The method stores a point for each state and is told
-    π, which its rivals are not. The dynamic weight also costs a pass over the states.
+    The method first fills its table with the surrogates at θ_1 of all n states, as the source's
+    code does. That pass takes the place of the first n samples, and θ does not move during it.
+
+    By default the weight κ_t is the constant κ. With `dynamic`, the weight is κ + d_t, where d_t
+    is the longest time for which any state has gone unvisited. That costs a pass over the states.
+
+    The method stores a point for each state. It is also told π, which its rivals are not.
 
     Source: Powell and Lyu, "Stochastic optimization with arbitrary recurrent data sampling", ICML
     2024, with prox-linear surrogates. A penalty in place of a set is our extension. The form with
@@ -187,37 +194,35 @@ class RMISO(_TableMethod):
             constant of G.
         proximal_weight: κ.
         dynamic: Whether to add d_t to κ.
-        fill_first: Start from the surrogates at θ_1 of all n states, as the source's code does.
-            That pass takes the place of the first n samples, during which θ stays at θ_1.
 
     Examples:
-        >>> import jax, depjax as dj
-        >>> problem, method = dj.Problem(lambda w, x: (w - x) ** 2 / 2, 0.0), dj.methods.RMISO(1.0)
-        >>> sample, _ = method.wrap_stream(dj.IID([3.0, 3.0])).step(jax.random.key(0), 0, None)
-        >>> float(method.step(problem, None, 0.0, method.init(problem, 0.0, sample), sample)[0])
-        1.5
+        >>> import depjax as dj
+        >>> problem = dj.Problem(lambda w, x: (w - x) ** 2 / 2, init=0.0)
+        >>> methods, measures = {"table": dj.methods.RMISO(1.0)}, {"w": dj.theory.Parameters()}
+        >>> result = dj.sweep(problem, dj.IID([1.0, 5.0]), methods, measures, seeds=1, samples=3)
+        >>> result["table"]["w"].sel(seed=0, samples=[2, 3]).values.tolist()
+        [0.0, 3.0]
     """
 
-    curvature: Any
-    proximal_weight: Any
+    curvature: float
+    proximal_weight: float
     dynamic: bool = eqx.field(static=True)
-    fill_first: Any
 
     def __init__(
         self,
-        curvature: Any,
-        proximal_weight: Any = 0.0,
-        dynamic: Any = False,
-        fill_first: Any = False,
+        curvature: float | Axis,
+        proximal_weight: float | Axis = 0.0,
+        dynamic: bool | Axis = False,
+        fill_first: bool = True,
     ) -> None:
         self.curvature = real("curvature", curvature, above=0)
         self.proximal_weight = real("proximal_weight", proximal_weight, at_least=0)
         self.dynamic = flag("dynamic", dynamic)
-        self.fill_first = _true_or_none("fill_first", fill_first)
+        _check_fills_first(fill_first)
 
     def _row(self, params: PyTree, gradient: PyTree) -> PyTree:
         return trees.add_scaled(params, -1 / self.curvature, gradient)
 
-    def _move(self, problem: Any, params: PyTree, mean: PyTree, staleness: Array) -> PyTree:
+    def _move(self, problem: Problem, params: PyTree, mean: PyTree, staleness: Array) -> PyTree:
         weight = self.proximal_weight + (staleness if self.dynamic else 0)
         return minimize_surrogate(problem, mean, self.curvature, params, weight)

@@ -1,21 +1,27 @@
 """What the methods share that choose which gradients another optimizer sees, and when."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PyTree
+import optax
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from depjax.base import Method, trees
+from depjax.base import Axis, Method, trees
 from depjax.base.axis import lift
-from depjax.base.checks import integer, is_abstract
+from depjax.base.checks import counted, integer, is_abstract
+from depjax.methods.forwarding import Forwarding
 from depjax.methods.gradient import Gradient
 from depjax.optim.pairing import is_optimizer
 from depjax.optim.states import with_keys_from
+from depjax.problems import Problem
 
 LARGEST_SIZE = 2**24
 """Sizes are traced as floats, and float32 holds every whole number up to this one."""
+
+Optimizer = Gradient | optax.GradientTransformation | Axis
+"""What a `Wrapper` accepts as the method that takes its steps."""
 
 
 class WrapperState(NamedTuple):
@@ -24,22 +30,22 @@ class WrapperState(NamedTuple):
     memory: PyTree
 
 
-class Wrapper(Method):
+class Wrapper(Forwarding):
     """A method that hands gradients to a `Gradient`, whose schedule therefore counts updates.
 
     An iterate that is held for several samples shares its output weight between them, so the
     random output index has the same law over the updates as for the optimizer alone.
     """
 
-    method: Any
+    method: Gradient
 
     _uses_every_gradient: ClassVar[bool] = False
 
-    def __init__(self, method: Any) -> None:
+    def __init__(self, method: Optimizer) -> None:
         self.method = lift(self._checked, method)
 
     @classmethod
-    def _checked(cls, method: Any) -> Any:
+    def _checked(cls, method: Optimizer) -> Gradient:
         if is_optimizer(method) and not isinstance(method, Method):
             return Gradient(method)
         if not isinstance(method, Gradient):
@@ -49,13 +55,15 @@ class Wrapper(Method):
             )
         return method
 
-    def _start(self, problem: Any, params: PyTree, sample: PyTree, memory: PyTree) -> WrapperState:
+    def _start(
+        self, problem: Problem, params: PyTree, sample: PyTree, memory: PyTree
+    ) -> WrapperState:
         return WrapperState(self.method.init(problem, params, sample), jnp.zeros(()), memory)
 
     def _update(
         self,
-        problem: Any,
-        key: Any,
+        problem: Problem,
+        key: PRNGKeyArray,
         params: PyTree,
         state: WrapperState,
         gradient: PyTree,
@@ -78,8 +86,8 @@ class Wrapper(Method):
         state: WrapperState,
         step: Callable[[], tuple[PyTree, PyTree]],
         *,
-        due: Any,
-        held: Any,
+        due: Array | bool,
+        held: Array | float,
         memory: PyTree,
     ) -> tuple[PyTree, WrapperState]:
         """Take the optimizer's `step` if it is `due`. The present iterate lasts `held` samples."""
@@ -92,28 +100,30 @@ class Wrapper(Method):
             params, inner = stepped if due else kept
         return params, WrapperState(inner, weight, memory)
 
-    def output(self, params: PyTree, state: WrapperState) -> PyTree:
-        return self.method.output(params, state.inner)
+    def inner_state(self, state: WrapperState) -> PyTree:
+        return state.inner
 
     def step_costs(self, state: WrapperState) -> dict[str, ArrayLike]:
         due = self._updated(state.memory)
         spent = {name: due * cost for name, cost in self.method.step_costs(state.inner).items()}
         return spent | ({"gradients": 1} if self._uses_every_gradient else {})
 
-    def _updated(self, memory: PyTree) -> Any:
+    def _updated(self, memory: PyTree) -> Array | bool:
         """Whether the step that left this memory was due."""
         return True
 
     def output_weight(self, state: WrapperState) -> Array:
         return state.weight
 
-    def extrapolate(self, params: PyTree, state: WrapperState) -> PyTree:
-        return self.method.extrapolate(params, state.inner)
+    def _require_an_update(self, steps: int, first: float, setting: str) -> None:
+        """Refuse a run that ends before step `first`, at which the first update comes."""
+        if steps < first:
+            raise ValueError(
+                f"{type(self).__name__} makes its first update at step {first:,.0f}, but the run "
+                f"has only {counted(steps, 'step')}; lower {setting}, or raise samples"
+            )
 
-    def check(self, problem: Any) -> None:
-        self.method.check(problem)
 
-
-def traced_size(name: str, value: Any, at_least: int = 1) -> Any:
+def traced_size(name: str, value: int | Axis, at_least: int = 1) -> float:
     """A whole number that sets no shape, as a float, so that an axis of them runs together."""
     return lift(float, integer(name, value, at_least=at_least, at_most=LARGEST_SIZE))

@@ -26,7 +26,6 @@ from depjax.methods import (
     ReverseReplay,
     Romberg,
 )
-from depjax.streams.finite.indexed import IndexedSample
 from depjax.testing.contract import random_keys
 
 N, C = 200, 0.4
@@ -167,43 +166,12 @@ def test_multilevel_weights_sum_to_one_and_levels_are_geometric(x64):
     assert np.all(np.abs(counts - expected) < 4 * np.sqrt(expected))
 
 
-def indexed():
-    return IndexedSample(STATES[VISITS], VISITS, PI[VISITS], 4)
-
-
 @REGULARIZED
-@pytest.mark.parametrize("hitting_time", [None, 3.0])
-@pytest.mark.slow
-def test_mc_sag(x64, problem, prox, hitting_time):
-    params, table, ages, path = START, np.zeros((4, 3)), np.zeros(4), []
-    for i in VISITS:
-        ages += 1
-        table[i], ages[i] = gradient(params, STATES[i]), 0
-        step = 0.1 if hitting_time is None else 0.1 / (hitting_time + ages.max())
-        path.append(params := prox(params - step * PI @ table, step))
-    assert_path(run(MCSAG(0.1, hitting_time), problem, indexed())[0], path)
-
-
-@REGULARIZED
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.slow
-def test_rmiso(x64, problem, prox, dynamic):
-    params, anchors, table = START, np.tile(START, (4, 1)), np.zeros((4, 3))
-    ages, path = np.zeros(4), []
-    for i in VISITS:
-        ages += 1
-        anchors[i], table[i], ages[i] = params, gradient(params, STATES[i]), 0
-        kappa = 2 + dynamic * ages.max()
-        minimizer = (PI @ (5 * anchors - table) + kappa * params) / (5 + kappa)
-        path.append(params := prox(minimizer, 1 / (5 + kappa)))
-    assert_path(run(RMISO(5, 2, dynamic), problem, indexed())[0], path)
-
-
 @pytest.mark.parametrize("name", ["sag", "adaptive sag", "rmiso", "dynamic rmiso"])
 @pytest.mark.slow
-def test_filling_the_table_first_costs_one_sample_a_state(x64, name):
+def test_a_table_is_filled_first_and_then_follows_the_stream(x64, problem, prox, name):
     stream, varies = dj.MarkovChain(np.tile(PI, (4, 1)), STATES), " " in name
-    sag, rmiso = MCSAG(0.1, 3.0 if varies else None, True), RMISO(5, 2, varies, fill_first=True)
+    sag, rmiso = MCSAG(0.1, 3.0 if varies else None), RMISO(5, 2, varies)
     method = sag if "sag" in name else rmiso
     samples = dj.sample(method.wrap_stream(stream), jax.random.key(0), N)
     np.testing.assert_array_equal(samples.value, dj.sample(stream, jax.random.key(0), N))
@@ -214,24 +182,18 @@ def test_filling_the_table_first_costs_one_sample_a_state(x64, name):
         anchors[i], table[i], ages[i] = params, gradient(params, STATES[i]), 0
         kappa, step = 2 + varies * ages.max(), 0.1 / (3 + ages.max() if varies else 1)
         minimizer = (PI @ (5 * anchors - table) + kappa * params) / (5 + kappa)
-        path.append(params := clip(params - step * PI @ table if "sag" in name else minimizer, 0))
-    assert_path(run(method, BOX, samples)[0], path)
-
-
-@pytest.mark.parametrize("kind", [MCSAG, RMISO])
-def test_without_the_pass_a_table_method_is_saved_as_it_always_was(kind):
-    assert kind(1.0).fill_first is kind(1.0, fill_first=False).fill_first is None
-    state = kind(1.0).init(BOX, START, indexed())
-    assert state._fields == ("rows", "mean", "lost", "visits", "steps")
-    assert len(jax.tree.leaves(state)) == 5
+        moved = (
+            (params - step * PI @ table, step) if "sag" in name else (minimizer, 1 / (5 + kappa))
+        )
+        path.append(params := prox(*moved))
+    assert_path(run(method, problem, samples)[0], path)
 
 
 def test_the_leaderboard_runs_published_forms_under_their_authors_names():
     config = tomllib.loads((files("depjax.configs") / "leaderboard.toml").read_text("utf-8"))
     published = {
         "MLMC": lambda entry: entry["cap"] == {"use": "Horizon"},
-        "MCSAG": lambda entry: entry["fill_first"] and "hitting_time" in entry,
-        "RMISO": lambda entry: entry["fill_first"],
+        "MCSAG": lambda entry: "hitting_time" in entry,
         "Replay": lambda entry: False,
     }
     for label, entry in config["methods"].items():
@@ -250,9 +212,10 @@ def test_srmm(x64, problem, prox):
 
 
 def test_a_tables_mean_stays_that_of_its_rows_in_float32():
-    rng, n = np.random.default_rng(0), 300_000
-    visits = rng.choice(4, n, p=PI)
-    samples = IndexedSample(rng.normal(100, 1, n), visits, PI[visits], 4)
+    stream = dj.MarkovChain(np.tile(PI, (4, 1)), np.zeros(4))
+    samples = dj.sample(RMISO(1.0).wrap_stream(stream), jax.random.key(0), 300_000)
+    values = np.random.default_rng(0).normal(100, 1, 300_000)
+    samples = eqx.tree_at(lambda sample: sample.value, samples, values)
     problem = dj.Problem(lambda params, sample: (params - sample) ** 2 / 2, init=100.0)
     table = run(RMISO(1.0), problem, samples)[1]
     assert abs(float(table.mean[-1]) - PI @ np.asarray(table.rows[-1], float)) < 3e-5
@@ -270,7 +233,6 @@ BASELINES = {name: wrap(SGD) for name, wrap in WRAPPERS.items()} | {
     "srmm": SRMM(2.0, proximal_weight=1.0),
     "mc_sag": MCSAG(0.5, hitting_time=4),
     "rmiso": RMISO(2.0, dynamic=True),
-    "filled_rmiso": RMISO(2.0, fill_first=True),
     "averaged": Averaged(MCSAG(0.5), fraction=0.5, power=1),
     "romberg": Romberg(Averaged(MLMC(SGD, cap=8), start=3)),
 }
@@ -328,7 +290,7 @@ def test_in_a_sweep_sizes_are_traced_and_a_table_gets_its_indices():
     stream = dj.MarkovChain([[0.0, 1.0], [1.0, 0.0]], np.array([1.0, 4.0]), start=1)
     methods = {
         "drop": DataDrop(dj.Gradient(dj.sgd, learning_rate=1.0), dj.Axis("period", [2, 3])),
-        "sag": MCSAG(0.5, fill_first=dj.Axis("fill_first", [False, True])),
+        "sag": MCSAG(0.5),
     }
     assert [type(value) for value in find_axes(methods)["period"].values] == [float, float]
     measures = {"params": lambda problem, law, params: params}
@@ -336,8 +298,8 @@ def test_in_a_sweep_sizes_are_traced_and_a_table_gets_its_indices():
     dropped = result["drop"]["params"].sel(seed=0, samples=[1, 2, 3, 6])
     np.testing.assert_array_equal(dropped, [[0, 4, 4, 4], [0, 0, 1, 4]])
     sag = result["sag"]["params"].sel(seed=0)
-    assert sag.sel(samples=100).values == pytest.approx([2.5, 2.5])
-    assert sag.sel(fill_first=True, samples=[1, 2, 3]).values.tolist() == [0, 0, 1.25]
+    assert sag.sel(samples=100).values == pytest.approx(2.5)
+    assert sag.sel(samples=[1, 2, 3]).values.tolist() == [0, 0, 1.25]
 
 
 def test_an_optimizer_that_needs_the_loss_gets_it_or_is_told_why_not(x64):
@@ -369,7 +331,7 @@ def test_a_wrapper_passes_on_the_optimizers_refusal():
         (lambda: SRMM(1, decay=2), ValueError, "decay must be at most 1"),
         (lambda: MCSAG(-1), ValueError, "learning_rate must be greater than 0"),
         (lambda: RMISO(1, dynamic="no"), TypeError, "dynamic must be true or false"),
-        (lambda: MCSAG(1, fill_first="no"), TypeError, "fill_first must be true or false"),
+        (lambda: MCSAG(1, fill_first=False), ValueError, "always filled in a first pass"),
         (lambda: RMISO(1).init(BOX, START, START), TypeError, "wrap_stream"),
     ],
 )
