@@ -7,6 +7,7 @@ import optax
 from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
 from depjax.base import trees
+from depjax.optim.noise import SaltedState
 from depjax.optim.transformations import HeavyBallState, SGDState
 
 
@@ -45,26 +46,14 @@ def evaluation_point(params: PyTree, state: Any) -> PyTree:
     return params
 
 
-def with_keys_from(state: Any, key: PRNGKeyArray | None) -> Any:
-    """`state` with each random key in it mixed with `key`, so that seeds do not share its noise."""
+def with_keys_from(state: PyTree, key: PRNGKeyArray | None) -> PyTree:
+    """`state` with a salt from `key`, if its optimizer draws random numbers and has none yet."""
 
-    def mix(own: PRNGKeyArray, word: Any) -> PRNGKeyArray:
-        return (jax.vmap(mix, (0, None)) if own.ndim else jax.random.fold_in)(own, word)
+    def is_salted(node: PyTree) -> bool:
+        return isinstance(node, SaltedState)
 
-    def mixed(node: Any) -> Any:
-        if isinstance(node, optax.contrib.HutchinsonState):  # its key may be of the old, raw kind
-            return node._replace(key=jax.random.fold_in(node.key, word))
-        return mix(node, word) if trees.is_key(node) else node
-
-    if key is None or not has_keys(state):
+    if key is None or not find(state, SaltedState):
         return state
-    word = jax.random.bits(jax.random.fold_in(key, 2**31), dtype="uint32")
     return jax.tree.map(
-        mixed, state, is_leaf=lambda x: isinstance(x, optax.contrib.HutchinsonState)
+        lambda node: node.with_salt(key) if is_salted(node) else node, state, is_leaf=is_salted
     )
-
-
-def has_keys(state: Any) -> bool:
-    """Whether `with_keys_from` finds a key to mix."""
-    is_sophia = bool(find(state, optax.contrib.HutchinsonState))
-    return is_sophia or any(map(trees.is_key, jax.tree.leaves(state)))

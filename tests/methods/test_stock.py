@@ -32,19 +32,20 @@ def soft_threshold():
 
 
 def naming_value():
-    def update(gradient, state, params, value):
+    def update(gradient, state, params, *, value, **others):
         return -gradient / (9 + value), state
 
-    return optax.GradientTransformation(SGD.init, update)
+    return optax.GradientTransformationExtraArgs(SGD.init, update)
 
 
 def taking_no_extras():
-    return optax.GradientTransformationExtraArgs(SGD.init, lambda g, s, p=None: (-g / 9, s))
+    return optax.GradientTransformation(SGD.init, lambda g, s, p=None: (-g / 9, s))
 
 
 REQUIRED = {
     "learning_rate": 0.05,
     "key": 0,
+    "eta": 0.0,  # test_noise.py covers the noise, which a plain loop draws from another key
     "seed": 0,
     "l2_norm_clip": 1.0,
     "noise_multiplier": 1.0,
@@ -62,13 +63,13 @@ def stock():
         for name in (name for name in names if not name.startswith(NOT_OPTIMIZERS)):
             parameters = inspect.signature(getattr(module, name)).parameters
             wanted = [k for k, p in parameters.items() if p.default is p.empty or k == "key"]
-            wanted += ["learning_rate"] * (name == "adafactor")
+            wanted += {"adafactor": ["learning_rate"], "noisy_sgd": ["eta"]}.get(name, [])
             yield name, functools.partial(getattr(module, name), **{k: REQUIRED[k] for k in wanted})
 
 
 OWN = {
     "inner helper": soft_threshold,
-    "plain that names value": naming_value,
+    "own that names value": naming_value,
     "no extras": taking_no_extras,
     "no extras in a chain": lambda: optax.chain(optax.clip(1.0), taking_no_extras()),
     "MultiSteps": lambda: optax.MultiSteps(SGD, 2),
@@ -78,7 +79,6 @@ OWN = {
 }
 OPTIMIZERS = dict(stock()) | OWN
 REFUSED = {"lookahead": "a fast and a slow copy", "dpsgd": "a gradient for each example"}
-RANDOM = ("noisy_sgd", "sophia")
 QUICK = ("adam", "noisy_sgd", "schedule_free_sgd", "dpsgd", *OWN)
 
 
@@ -110,7 +110,7 @@ def test_the_table_is_whole():
 @pytest.mark.parametrize(
     "name", [pytest.param(k, marks=[] if k in QUICK else [pytest.mark.slow]) for k in OPTIMIZERS]
 )
-def test_an_optimizer_gives_the_numbers_of_a_plain_loop_or_says_why_not(name, x64, monkeypatch):
+def test_an_optimizer_gives_the_numbers_of_a_plain_loop_or_says_why_not(name, x64):
     optimizer = OPTIMIZERS[name]()
 
     def run():
@@ -121,20 +121,7 @@ def test_an_optimizer_gives_the_numbers_of_a_plain_loop_or_says_why_not(name, x6
         with pytest.raises(ValueError, match=REFUSED[name]):
             run()
         return
-    if name in RANDOM:
-        assert name == "sophia" or np.abs(np.subtract(*run())).min() > 0, "each seed has its noise"
-        monkeypatch.setattr(dj.optim.states, "with_keys_from", lambda state, key: state)
     np.testing.assert_allclose(run(), [plain_loop(name, optimizer)] * 2, rtol=1e-6)
-
-
-def test_noise_that_all_seeds_share_is_warned_of():
-    def update(gradient, count, params=None):
-        noise = jax.random.normal(jax.random.fold_in(jax.random.key(0), count))
-        return noise - gradient, count + 1
-
-    method = dj.Gradient(optax.GradientTransformation(lambda params: 0, update))
-    with pytest.warns(DepjaxWarning, match="same random numbers for every seed"):
-        method.check(dj.Problem(loss, 0.0))
 
 
 def nnx_model(key):
