@@ -1,5 +1,7 @@
 """Shuffling, the walks that remember, a table on a graph, and the adapter for kernels."""
 
+import tracemalloc
+
 import jax
 import numpy as np
 import pandas as pd
@@ -42,6 +44,38 @@ def test_on_a_ring_the_non_backtracking_walk_has_a_law_and_never_mixes():
     walk = NonBacktrackingWalk(dj.Graph.from_edges([(0, 1), (1, 2), (2, 0)]))
     np.testing.assert_allclose(walk.stationary(), 1 / 6)
     assert walk.mixing_time() == np.inf
+
+
+def test_the_non_backtracking_walk_draws_the_samples_of_its_matrix():
+    graph = dj.Graph.from_edges(np.random.default_rng(0).geometric(0.08, (400, 2)))
+    graph = graph.largest_component()
+    tail, head = graph.adjacency().nonzero()
+    onward = (head[:, None] == tail) & ((tail[:, None] != head) | (graph.degrees[head, None] == 1))
+    matrix = onward / onward.sum(1, keepdims=True)
+    walk = NonBacktrackingWalk(graph)
+    np.testing.assert_allclose(walk.matrix().toarray(), matrix, rtol=1e-14)
+    chain = dj.MarkovChain(matrix, head, stationary=np.full(len(head), 1 / len(head)))
+    np.testing.assert_array_equal(dj.sample(walk, KEY, 2000), dj.sample(chain, KEY, 2000))
+
+
+def test_a_hub_costs_the_walks_no_more_than_its_edges():
+    rim = np.arange(1, 10_001)
+    wheel = dj.Graph.from_edges(np.c_[np.r_[0 * rim, rim], np.r_[rim, np.roll(rim, 1)]])
+    tracemalloc.start()
+    walk = NonBacktrackingWalk(wheel)
+    for other in (dj.streams.RandomWalk, dj.streams.MetropolisWalk, dj.streams.SelfRepellentWalk):
+        other(wheel)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2000 * wheel.num_edges
+    x = np.asarray(dj.sample(walk, KEY, 2000))
+    assert wheel.adjacency()[x[:-1], x[1:]].all() and (x[2:] != x[:-2]).all()
+    with pytest.raises(ValueError, match="100,050,000 nonzeros"):
+        walk.matrix()
+    with pytest.raises(ValueError, match="leave out values"):
+        NonBacktrackingWalk(wheel, np.broadcast_to(True, (10_001, 7000)))
+    with pytest.raises(ValueError, match="use fewer rows"):
+        Spread(KITE, np.arange(20_000)).as_markov_chain()
 
 
 def test_labelled_values_follow_the_nodes():

@@ -53,7 +53,8 @@ class Graph:
             raise ValueError(f"labels must name each of the {n} nodes; got {np.shape(self.labels)}")
         object.__setattr__(self, "indptr", indptr.astype(np.int32, copy=False))
         object.__setattr__(self, "indices", indices.astype(np.int32, copy=False))
-        object.__setattr__(self, "labels", np.asarray(self.labels))
+        if type(self.labels) is not np.ndarray:  # an array of names stays as it is
+            object.__setattr__(self, "labels", as_array("labels", self.labels))
         object.__setattr__(self, "notes", tuple(self.notes))
         matrix = self.adjacency()
         simple = matrix.has_canonical_format and not matrix.diagonal().any()

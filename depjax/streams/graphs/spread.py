@@ -17,6 +17,7 @@ from depjax.streams.finite.alias import AliasTable, random_words
 from depjax.streams.finite.labels import beside
 from depjax.streams.finite.markov import MarkovChain
 from depjax.streams.finite.table import UniformTable, as_table, first_labelled, num_rows
+from depjax.streams.graphs.backtracking import MAX_NONZEROS
 from depjax.streams.graphs.repellent import SelfRepellentWalk
 from depjax.streams.graphs.walks import MetropolisWalk, NonBacktrackingWalk, RandomWalk
 
@@ -102,15 +103,22 @@ class Spread(UniformTable):
     def as_markov_chain(self) -> MarkovChain:
         """The same process as a chain on the pairs (walk's state, row), for the exact tools.
 
-        It has about (rows at a node)² nonzeros for each of the walk's, so keep the table small.
+        It has about (rows at a node)² nonzeros for each of the walk's, and is refused if that is
+        over 2²⁵ in all.
         """
         shares, walk = self.shares(), self.walk
         if not isinstance(walk, MarkovChain):
             raise TypeError(f"a {type(walk).__name__} is not a finite Markov chain")
         pairs = shares[np.asarray(walk.law()[0])].tocoo()
+        moves, held = walk.matrix(), np.bincount(pairs.row).astype(float)
+        if (nonzeros := int(held @ ((moves != 0) @ held))) > MAX_NONZEROS:
+            raise ValueError(
+                f"as a Markov chain, this stream has {nonzeros:,} nonzeros, and the limit is "
+                f"{MAX_NONZEROS:,}; use fewer rows, or give the exact tools stream.walk"
+            )
         draw = csr_array((pairs.data, (pairs.row, np.arange(pairs.nnz))))
         return MarkovChain(
-            (walk.matrix() @ draw)[pairs.row],
+            (moves @ draw)[pairs.row],
             jax.tree.map(lambda x: x[pairs.col], self.values),
             start=None if walk.start is None else np.searchsorted(pairs.row, walk.start),
             stationary=walk.stationary()[pairs.row] * pairs.data,

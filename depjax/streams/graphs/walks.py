@@ -9,11 +9,12 @@ from jaxtyping import PyTree
 from scipy.sparse import csgraph, csr_array
 
 from depjax.base.axis import lift
-from depjax.base.checks import real
+from depjax.base.checks import MAX_DENSE_ENTRIES, real
 from depjax.streams.finite.labels import in_order
 from depjax.streams.finite.markov import MarkovChain
 from depjax.streams.finite.table import as_table, by_state, num_rows
 from depjax.streams.finite.transition import Transition
+from depjax.streams.graphs.backtracking import OnwardMoves
 from depjax.streams.graphs.graph import Graph
 
 
@@ -77,8 +78,11 @@ class NonBacktrackingWalk(MarkovChain):
 
     The states are the directed edges, in the order of `graph.indices`, and each emits the row of
     the node that it points to. `matrix`, `stationary` and `delta` are over those edges. Their law
-    is uniform, so nodes count in proportion to their degree d, as under `RandomWalk`. P has about
-    Σ d² nonzeros, and each row of `values` is stored d times.
+    is uniform, so nodes count in proportion to their degree d, as under `RandomWalk`.
+
+    The walk takes memory in proportion to the edges, and stores each row of `values` d times, up
+    to 2²⁸ numbers in all. P has about Σ d² nonzeros, so only `matrix` and the exact tools build
+    it, and they refuse a graph on which it has over 2²⁵.
 
     Args:
         graph: A connected `Graph`, or an `Axis` of them.
@@ -101,33 +105,35 @@ class NonBacktrackingWalk(MarkovChain):
                     f"values has {rows} rows, but the graph has {graph.num_nodes} nodes; "
                     "give one row for each node"
                 )
+            size = sum(x.size for x in jax.tree.leaves(table)) // rows * len(graph.indices)
+            if size > MAX_DENSE_ENTRIES:
+                raise ValueError(
+                    f"a row of values for each directed edge takes {size:,} numbers, and the limit "
+                    f"is {MAX_DENSE_ENTRIES:,}; leave out values, and let the loss look up the row "
+                    "of the node that the walk emits"
+                )
             return jax.tree.map(lambda x: x[graph.indices], table)
 
-        transition = lift(_non_backtracking, graph)
-        super().__init__(transition, lift(lambda g: lift(lambda v: at_heads(g, v), values), graph))
+        self.transition = lift(lambda one: OnwardMoves(_connected(one)), graph)
+        self.values = lift(lambda one: lift(lambda rows: at_heads(one, rows), values), graph)
+        self.start = None
 
 
-def _non_backtracking(graph: Graph) -> Transition:
-    tail, head = _proposal(graph).tocoo().coords
-    leaving = csr_array((np.ones(len(tail)), np.arange(len(tail)), graph.indptr))
-    edge, following = leaving[head].tocoo().coords
-    allowed = (head[following] != tail[edge]) | (graph.degrees[head[edge]] == 1)
-    edge, following = edge[allowed], following[allowed]
-    matrix = csr_array((1 / np.bincount(edge)[edge], (edge, following)), (len(tail),) * 2)
-    return Transition(matrix, np.full(len(tail), 1 / len(tail)))
-
-
-def _proposal(graph: Graph) -> csr_array:
+def _connected(graph: Graph) -> Graph:
     if not isinstance(graph, Graph):
         raise TypeError(f"graph must be a Graph, as read_graph returns; got {graph!r:.60}")
     if graph.num_edges == 0:
         raise ValueError("graph has no edges to walk along")
-    matrix = graph.adjacency().astype(np.float64)
-    if (count := csgraph.connected_components(matrix, directed=False)[0]) > 1:
+    if (count := csgraph.connected_components(graph.adjacency(), directed=False)[0]) > 1:
         raise ValueError(
             f"graph has {count} components, and a walk stays in one; pass "
             "graph.largest_component(), with values for its nodes"
         )
+    return graph
+
+
+def _proposal(graph: Graph) -> csr_array:
+    matrix = _connected(graph).adjacency().astype(np.float64)
     matrix.data /= np.repeat(graph.degrees, graph.degrees)
     return matrix
 
