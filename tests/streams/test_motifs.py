@@ -1,6 +1,7 @@
 """The motif chains, against a literal enumeration of their rules."""
 
 import functools
+import itertools
 import math
 
 import equinox as eqx
@@ -164,17 +165,44 @@ def test_a_step_that_meets_no_path_repeats_the_last(monkeypatch):
     np.testing.assert_allclose(exact.matrix().sum(0), 1)
 
 
+PIECES = dj.Graph.from_edges([(0, 1), (3, 5), (5, 6), (6, 3), (6, 7)], num_nodes=9)
+
+
+@pytest.mark.filterwarnings("error")
 def test_a_disconnected_graph_keeps_its_node_numbers():
-    graph = dj.Graph.from_edges([(0, 1), (3, 5), (5, 6), (6, 3), (6, 7)], num_nodes=9)
-    with pytest.warns(DepjaxWarning, match="4 of 9 nodes and 4 of 5 edges"):
-        chain = dj.PivotChain(graph, 3, start=7)
+    chain = dj.PivotChain(PIECES, 3, start=7)
     walks, patches = jax.device_get(dj.sample(chain.with_walks(), KEY, 300))
-    assert set(walks.flat) == set(chain.all_walks().flat) == {3, 5, 6, 7}
-    assert walks[0, 0] in (6, 7)
-    expected = graph.adjacency().toarray()[walks[:, :, None], walks[:, None, :]]
+    assert set(walks.flat) == set(chain.all_walks().flat) == {0, 1, 3, 5, 6, 7}
+    expected = PIECES.adjacency().toarray()[walks[:, :, None], walks[:, None, :]]
     np.testing.assert_array_equal(patches, expected.reshape(300, 9))
-    with pytest.warns(DepjaxWarning), pytest.raises(ValueError, match="largest component lacks"):
-        dj.PivotChain(graph, 3, start=0)
+    with pytest.raises(ValueError, match="node 2, but no edge"):
+        dj.PivotChain(PIECES, 3, start=2)
+
+
+@every_rule
+@pytest.mark.slow
+def test_a_chain_jumps_between_components_and_keeps_the_law_of_each(rule):
+    pieces = [[(0, 1)], [(0, 1), (1, 2), (2, 0), (2, 3)]]
+    shares = [2 / 6, 4 / 6] if rule == "approximate" else [1 / 5, 4 / 5]
+    parts = [reference(dj.Graph.from_edges(edges), 3, rule, False) for edges in pieces]
+    law = np.concatenate([share * part[1] for share, part in zip(shares, parts, strict=True)])
+    matrix = np.tile(law, (len(law), 1))
+    matrix[:2, :2], matrix[2:, 2:] = shares[0] * parts[0][2], shares[1] * parts[1][2]
+
+    chain = CHAINS[rule](dj.Graph.from_edges([(0, 1), *(np.array(pieces[1]) + 2)]), 3)
+    np.testing.assert_allclose(chain.as_markov_chain().matrix().toarray(), matrix, atol=1e-12)
+    np.testing.assert_allclose(chain.as_markov_chain().stationary(), law)
+    old, _, new = first_steps(chain, 20_000)
+    pairs = rows_of(chain.all_walks(), old) * len(law) + rows_of(chain.all_walks(), new)
+    assert_frequencies(np.bincount(pairs, minlength=matrix.size), law[:, None] * matrix)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cycle_beside_a_clique_gets_its_share_of_long_walks():
+    cycle = [(i, (i + 1) % 31) for i in range(31)]
+    graph = dj.Graph.from_edges([*cycle, *itertools.combinations(range(31, 61), 2)])
+    walks = np.asarray(dj.sample(dj.PivotChain(graph, 20).with_walks(), KEY, 4096)[0])
+    assert_frequencies(np.bincount(walks[:, 0] > 30), np.array([31, 435]))
 
 
 def test_a_periodic_pivot_chain_says_so_and_keeps_its_law():

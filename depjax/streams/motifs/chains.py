@@ -32,6 +32,11 @@ class MotifChain(BlockStream):
 
     A sample is the patch X_ij = A(x_i, x_j), flattened by rows.
 
+    On a disconnected graph, each step first draws a walk from the stationary law. If that walk is
+    in another component, the chain jumps to it, and otherwise the chain makes its usual move. Each
+    component gets a share of the samples in proportion to its edges, or to its nodes under the
+    approximate pivot. Isolated nodes are never visited.
+
     Examples:
         >>> import jax, depjax as dj
         >>> chain = dj.PivotChain(dj.Graph.from_edges([[0, 1], [1, 2], [2, 0]]), k=3)
@@ -72,7 +77,7 @@ class MotifChain(BlockStream):
 
     @abc.abstractmethod
     def _transition(self, walks: np.ndarray) -> np.ndarray:
-        """The matrix of one move, on all of the component's walks."""
+        """The matrix of one move, on all of the graph's walks."""
 
     def init(self, key: PRNGKeyArray) -> Array:
         sampler, start = self._tables.sampler, self._tables.start
@@ -101,7 +106,7 @@ class MotifChain(BlockStream):
         return _WithWalks(self)
 
     def component(self) -> Graph:
-        """The graph that the chain runs on. Its `labels` are the given graph's node numbers."""
+        """The given graph less its isolated nodes. Its `labels` are that graph's node numbers."""
         if axes := find_axes(self):
             raise ValueError(f"this needs one chain, but it has the axes {list(axes)}")
         return self._tables.component()
@@ -124,6 +129,12 @@ class MotifChain(BlockStream):
         adjacency = self.component().adjacency().toarray()
         patches = adjacency[walks[:, :, None], walks[:, None, :]].reshape(len(walks), -1)
         return MarkovChain(transition, patches.astype(float))
+
+    def _with_jumps(self, moves: np.ndarray, walks: np.ndarray, exact: bool) -> np.ndarray:
+        components = self._tables.sampler.components
+        if components is None:
+            return moves
+        return enumeration.with_jumps(moves, self.component(), walks, exact, components)
 
     def _steps(self, noise: PyTree, walk: Array) -> Array:
         if not self.paths:
@@ -166,7 +177,7 @@ class PivotChain(MotifChain):
     A sample is the k×k adjacency matrix induced on the walk, flattened by rows.
 
     Args:
-        graph: The network. If it is disconnected, the largest component is used, with a notice.
+        graph: The network. `MotifChain` says how the chain moves between its components.
         k: The number of nodes in a walk, from 2 to 64.
         exact: Whether the law is uniform.
         paths: Skip the walks that repeat a node, so that the law is conditioned on paths. A
@@ -191,31 +202,41 @@ class PivotChain(MotifChain):
 
     @staticmethod
     def _check(tables: MotifTables) -> None:
-        if tables.sampler.score.min() > -1e-9 and tables.is_bipartite():
+        sampler = tables.sampler
+        if sampler.components is None and sampler.score.min() > -1e-9 and tables.is_bipartite():
             warn(
                 "the pivot changes sides of this bipartite graph at every step, so the chain has "
                 "period 2: its averages converge, but its Δ does not fall to 0"
             )
 
     def _move_noise(self, key: PRNGKeyArray, n: int) -> Array:
-        return jax.random.bits(key, (n, 2 + self._tables.sampler.tail_words), jnp.uint32)
+        sampler = self._tables.sampler
+        jump_words = 0 if sampler.components is None else 3
+        return jax.random.bits(key, (n, 2 + sampler.tail_words + jump_words), jnp.uint32)
 
     def _moves(self, noise: Array, walk: Array) -> Array:
         sampler, words = self._tables.sampler, noise.T
 
-        def move(pivot: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            proposal = sampler.neighbour(pivot, row[0])
+        def move(pivot: Array, row: tuple[Array, Array, Array | None]) -> tuple[Array, Array]:
+            word, log_coin, fresh = row
+            proposal = sampler.neighbour(pivot, word)
             gain = trees.take(sampler.score, proposal) - trees.take(sampler.score, pivot)
-            return (jnp.where(row[1] <= gain, proposal, pivot),) * 2
+            moved = jnp.where(log_coin <= gain, proposal, pivot)
+            if fresh is not None:
+                moved = jnp.where(sampler.are_apart(pivot, fresh), fresh, moved)
+            return moved, moved
 
-        _, pivots = jax.lax.scan(move, walk[0], (words[0], jnp.log(unit_interval(words[1]))))
+        fresh = None if sampler.components is None else sampler.first_nodes(words[-3:])
+        rows = words[0], jnp.log(unit_interval(words[1])), fresh
+        _, pivots = jax.lax.scan(move, walk[0], rows)
         return sampler.extend(pivots, words[2:])
 
     def _moves_at_once(self) -> int:
         return min(2 * self._tables.walks_per_path, 256)
 
     def _transition(self, walks: np.ndarray) -> np.ndarray:
-        return enumeration.pivot_transition(self.component(), walks, self.exact)
+        moves = enumeration.pivot_transition(self.component(), walks, self.exact)
+        return self._with_jumps(moves, walks, self.exact)
 
 
 class GlauberChain(MotifChain):
@@ -227,7 +248,7 @@ class GlauberChain(MotifChain):
     because x_1 could never change sides.
 
     Args:
-        graph: The network. If it is disconnected, the largest component is used, with a notice.
+        graph: The network. `MotifChain` says how the chain moves between its components.
         k: The number of nodes in a walk, from 2 to 64.
         paths: Skip the walks that repeat a node, as in `PivotChain`.
         start: The walk before the first step, as in `PivotChain`.
@@ -251,11 +272,26 @@ class GlauberChain(MotifChain):
             )
 
     def _move_noise(self, key: PRNGKeyArray, n: int) -> Array:
-        return jax.random.bits(key, (n, 3 + _CANDIDATES), jnp.uint32)
+        sampler = self._tables.sampler
+        jump_words = 0 if sampler.components is None else 3 + sampler.tail_words
+        return jax.random.bits(key, (n, 3 + _CANDIDATES + jump_words), jnp.uint32)
 
     def _moves(self, noise: Array, walk: Array) -> Array:
-        rows = (noise[:, 0] % self.k).astype(jnp.int32), noise[:, 1:3], noise[:, 3:]
-        return jax.lax.scan(lambda old, row: (self._redraw(old, *row),) * 2, walk, rows)[1].T
+        sampler, end = self._tables.sampler, 3 + _CANDIDATES
+
+        def move(old: Array, row: tuple[Array, Array, Array, Array | None]) -> tuple[Array, Array]:
+            position, seed, words, fresh = row
+            new = self._redraw(old, position, seed, words)
+            if fresh is not None:
+                new = jnp.where(sampler.are_apart(old[0], fresh[0]), fresh, new)
+            return new, new
+
+        fresh = None
+        if sampler.components is not None:
+            words = noise[:, end:].T
+            fresh = sampler.extend(sampler.first_nodes(words[:3]), words[3:]).T
+        rows = (noise[:, 0] % self.k).astype(jnp.int32), noise[:, 1:3], noise[:, 3:end], fresh
+        return jax.lax.scan(move, walk, rows)[1].T
 
     def _redraw(self, walk: Array, position: Array, seed: Array, words: Array) -> Array:
         """Draw neighbours of one adjacent node until one is joined to the other too.
@@ -283,7 +319,7 @@ class GlauberChain(MotifChain):
         return 1
 
     def _transition(self, walks: np.ndarray) -> np.ndarray:
-        return enumeration.glauber_transition(walks)
+        return self._with_jumps(enumeration.glauber_transition(walks), walks, exact=True)
 
 
 class _WithWalks(BlockStream):

@@ -9,7 +9,7 @@ MAX_WALKS = 2048
 
 
 def all_walks(graph: Graph, k: int) -> np.ndarray:
-    """Every k-walk of a connected graph, one a row, in lexicographic order."""
+    """Every k-walk of a graph without isolated nodes, one a row, in lexicographic order."""
     walks = np.arange(graph.num_nodes)[:, None]
     for _ in range(k - 1):
         if graph.degrees[walks[:, -1]].sum() > MAX_WALKS:
@@ -25,7 +25,7 @@ def all_walks(graph: Graph, k: int) -> np.ndarray:
 def pivot_transition(graph: Graph, walks: np.ndarray, exact: bool) -> np.ndarray:
     """The pivot chain's transition matrix on `all_walks`."""
     pivots, degrees = walks[:, 0], graph.degrees
-    weights = np.ones(len(walks)) if exact else 1 / degrees[walks[:, :-1]].prod(1, dtype=float)
+    weights = _weights(graph, walks, exact)
     mass = np.bincount(pivots, weights)
     score = mass / degrees
     move = graph.adjacency().toarray() / degrees[:, None] * np.minimum(1, score / score[:, None])
@@ -42,6 +42,17 @@ def glauber_transition(walks: np.ndarray) -> np.ndarray:
     return transition / walks.shape[1]
 
 
+def with_jumps(
+    transition: np.ndarray, graph: Graph, walks: np.ndarray, exact: bool, components: np.ndarray
+) -> np.ndarray:
+    """The chain that draws a stationary walk, and jumps to it if it is in another component."""
+    law, parts = _weights(graph, walks, exact), components[walks[:, 0]]
+    shares = np.bincount(components, graph.degrees if exact else None)
+    shares = shares / shares.sum()
+    law *= (shares / np.bincount(parts, law))[parts]
+    return np.where(parts[:, None] == parts, shares[parts, None] * transition, law)
+
+
 def watch(transition: np.ndarray, keep: np.ndarray, tries: int) -> np.ndarray:
     """The chain seen only on the states `keep`, which stays if `tries` steps miss them all.
 
@@ -54,6 +65,11 @@ def watch(transition: np.ndarray, keep: np.ndarray, tries: int) -> np.ndarray:
         power = power @ away @ power
     detours = transition[np.ix_(keep, ~keep)] @ visits @ transition[np.ix_(~keep, keep)]
     return _hold(transition[np.ix_(keep, keep)] + detours)
+
+
+def _weights(graph: Graph, walks: np.ndarray, exact: bool) -> np.ndarray:
+    """The stationary law within a component, up to a factor."""
+    return np.ones(len(walks)) if exact else 1 / graph.degrees[walks[:, :-1]].prod(1, dtype=float)
 
 
 def _hold(moves: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """What a motif chain works out from its graph before the first step."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 import scipy.sparse.csgraph
 
-from depjax.base.checks import as_array, warn
+from depjax.base.checks import as_array
 from depjax.streams.graphs.graph import Graph
 from depjax.streams.motifs.edges import EdgeTable, edge_table
 from depjax.streams.motifs.walks import WalkSampler
@@ -19,7 +18,7 @@ _FEWEST_PATHS = 16
 
 
 class MotifTables(eqx.Module):
-    """A chain's tables, all over the largest component and in its node numbers.
+    """A chain's tables, all over the nodes that have an edge, which are numbered afresh.
 
     Attributes:
         nodes: Each node's number in the graph that the user gave.
@@ -40,8 +39,10 @@ class MotifTables(eqx.Module):
         return Graph(self.sampler.indptr, self.sampler.indices, self.nodes)
 
     def is_bipartite(self) -> bool:
-        """Whether every edge joins an even and an odd level of a breadth-first search."""
-        graph = self.component()
+        """Whether the component with the most edges has only edges between two sides."""
+        graph, parts = self.component(), self.sampler.components
+        if parts is not None:
+            graph = _subgraph(graph, parts == np.bincount(parts, graph.degrees).argmax())
         depth = scipy.sparse.csgraph.shortest_path(graph.adjacency(), unweighted=True, indices=0)
         odd = depth % 2 == 1
         return bool(np.all(np.repeat(odd, graph.degrees) != odd[graph.indices]))
@@ -57,13 +58,7 @@ def prepare(
         )
     if not graph.num_edges:
         raise ValueError("the graph has no edges, so it has no walks")
-    component = dataclasses.replace(graph, labels=np.arange(graph.num_nodes)).largest_component()
-    if component.num_nodes < graph.num_nodes:
-        warn(
-            f"the graph is disconnected; using its largest component, with "
-            f"{component.num_nodes:,} of {graph.num_nodes:,} nodes and "
-            f"{component.num_edges:,} of {graph.num_edges:,} edges"
-        )
+    component = _subgraph(graph, graph.degrees > 0)
     start = None if start is None else _locate(start, component, k, paths)
     sampler = WalkSampler(component, k, exact)
     walks_per_path = _walks_per_path(sampler) if paths else 1
@@ -78,6 +73,15 @@ def is_path(walks: Any) -> Any:
     return (walks[:, None] == walks[None, :]).sum((0, 1)) == len(walks)
 
 
+def _subgraph(graph: Graph, is_kept: np.ndarray) -> Graph:
+    """The graph on some of the nodes, labelled by their numbers in `graph`."""
+    nodes = np.flatnonzero(is_kept)
+    matrix = graph.adjacency()
+    if len(nodes) < graph.num_nodes:
+        matrix = matrix[nodes][:, nodes].sorted_indices()
+    return Graph(matrix.indptr, matrix.indices, nodes)
+
+
 def _locate(start: Any, component: Graph, k: int, paths: bool) -> np.ndarray:
     """Check `start`, and put it in the component's node numbers."""
     given = as_array("start", start)
@@ -87,7 +91,7 @@ def _locate(start: Any, component: Graph, k: int, paths: bool) -> np.ndarray:
         expected = f"a path of {k} nodes" if paths else f"one node or a walk of {k} nodes"
         raise ValueError(f"start must be {expected}; got {start!r:.60}")
     if len(outside := np.setdiff1d(given, component.labels)):
-        raise ValueError(f"start has the node {outside[0]:g}, which the largest component lacks")
+        raise ValueError(f"start has the node {outside[0]:g}, but no edge of the graph does")
     walk = np.asarray(np.searchsorted(component.labels, given), np.int32)
     if walk.ndim:
         for i in np.flatnonzero(~component.adjacency()[walk[:-1], walk[1:]]):
@@ -102,7 +106,7 @@ def _walks_per_path(sampler: WalkSampler) -> int:
     k, num_nodes = sampler.k, len(sampler.score)
     if k > num_nodes:
         raise ValueError(
-            f"a component of {num_nodes} nodes has no path of {k}; lower k or set paths=False"
+            f"a graph of {num_nodes} nodes has no path of {k}; lower k or set paths=False"
         )
     found = int(_count_paths(sampler))
     if found < _FEWEST_PATHS:

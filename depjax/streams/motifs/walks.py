@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse.csgraph
 from jaxtyping import Array, PRNGKeyArray
 
 from depjax.base import trees
@@ -26,6 +27,9 @@ class WalkSampler(eqx.Module):
 
     Without `exact`, the first node and every move are uniform.
 
+    With `exact`, the components of a disconnected graph are weighted by their edges. Their counts
+    of walks would leave nothing for any but the densest.
+
     Attributes:
         indptr: As in `Graph`.
         indices: As in `Graph`.
@@ -34,6 +38,7 @@ class WalkSampler(eqx.Module):
         group_ptr: Node x has the groups from `group_ptr[x]` up to `group_ptr[x + 1]`.
         groups: The groups' alias tables, for each move but the last, which is uniform.
         log_counts: The logarithm of w_r for the same moves, when `width` is more than 1.
+        components: Each node's component, or None if the graph is connected.
     """
 
     indptr: np.ndarray
@@ -43,6 +48,7 @@ class WalkSampler(eqx.Module):
     group_ptr: np.ndarray
     groups: np.ndarray
     log_counts: np.ndarray
+    components: np.ndarray | None
     k: int = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
@@ -68,6 +74,10 @@ class WalkSampler(eqx.Module):
             self.groups[move] = alias_tables(totals, self.group_ptr)
             counts = np.add.reduceat(totals, self.group_ptr[:-1])
             counts /= counts.max()
+        count, parts = scipy.sparse.csgraph.connected_components(graph.adjacency(), directed=False)
+        self.components = parts.astype(np.int32) if count > 1 else None
+        if exact and count > 1:
+            counts *= (np.bincount(parts, graph.degrees) / np.bincount(parts, counts))[parts]
         score = np.log(counts / graph.degrees)
         self.score = (score - score.max()).astype(np.float32)
         self.first = alias_tables(counts, np.array([0, graph.num_nodes]))
@@ -106,11 +116,19 @@ class WalkSampler(eqx.Module):
         """Independent walks as the columns of a (k, n) array, all from `pivot` if it is given."""
         words = jax.random.bits(key, (3 + self.tail_words, n), jnp.uint32)
         if pivot is None:
-            size = len(self.first)
-            unbiased = jnp.where(words[0] < 2**32 % size, words[1], words[0])
-            slots = _below(unbiased, jnp.int32(size))
-            pivot = _resolve(trees.take(self.first, slots), slots, words[2])
+            pivot = self.first_nodes(words[:3])
         return self.extend(jnp.broadcast_to(jnp.asarray(pivot, jnp.int32), (n,)), words[3:])
+
+    def first_nodes(self, words: Array) -> Array:
+        """The first nodes of n independent walks, given (3, n) words."""
+        size = len(self.first)
+        unbiased = jnp.where(words[0] < 2**32 % size, words[1], words[0])
+        slots = _below(unbiased, jnp.int32(size))
+        return _resolve(trees.take(self.first, slots), slots, words[2])
+
+    def are_apart(self, a: Array, b: Array) -> Array:
+        """Whether two nodes of a disconnected graph lie in different components."""
+        return trees.take(self.components, a) != trees.take(self.components, b)
 
     def _weighted_neighbour(self, nodes: Array, move: Array, words: Array) -> Array:
         first_group, num_groups = _span(self.group_ptr, nodes)
