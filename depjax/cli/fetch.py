@@ -29,6 +29,6 @@ def command(
                 f"--school: no sum is known for {name!r}{suggest(name, datasets.SHA256)}"
             )
     typer.echo(f"{datasets.TERMS}\n")
-    for name in dict.fromkeys(school or datasets.SHA256):
-        path = datasets.download_facebook100(name, mirror or datasets.ADDRESS)
+    names = school or datasets.SHA256
+    for path in datasets.download_facebook100(names, mirror or datasets.ADDRESS):
         typer.echo(f"{path}: the sum is right")

@@ -137,7 +137,7 @@ def _dictionary(file: Path) -> Iterator[str]:
     yield "settings:"
     for name, value in dataclasses.asdict(dictionary.settings).items():
         if value is not None:
-            yield f"  {name}: {_outline([value])}"
+            yield f"  {name}: {_outline(value if isinstance(value, tuple) else [value])}"
 
 
 def _outline(values: Sequence[Any]) -> str:

@@ -1,17 +1,22 @@
 """`depjax learn`."""
 
+import dataclasses
+import hashlib
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from depjax.cli.reading import with_reader_flags
 
-CHAINS = ("pivot", "approximate-pivot", "glauber")
+if TYPE_CHECKING:
+    from depjax.learn import Dictionary
+
 WINDOW = 32
 MOST_DRAWN = 100
+SAMPLE_FLAGS = ("kind", "window", "flatten", "columns", "labels", "largest_component")
 
 
 def _option(text: str, *names: str) -> Any:
@@ -36,6 +41,9 @@ def command(
         str | None, _option("pivot (the default), approximate-pivot or glauber.")
     ] = None,
     paths: Annotated[bool, _option("Use only walks that repeat no node.", "--paths")] = False,
+    largest_component: Annotated[
+        bool, _option("Leave out a graph's smaller components.", "--largest-component")
+    ] = False,
     shape: Annotated[
         str | None,
         typer.Option(metavar="HxW", help="Draw a matrix's atoms as images, such as 8x8."),
@@ -58,8 +66,10 @@ def command(
     learning_rate: Annotated[float | None, _option("The step constant.")] = None,
     batch_size: Annotated[int | None, _option("The rows of one step. [default: 128]")] = None,
     seed: Annotated[int | None, _option("Decides the sampling and the start. [default: 0]")] = None,
-    resume: Annotated[Path | None, _option("Train this saved dictionary further.")] = None,
-    force: Annotated[bool, _option("Replace the outputs if they exist.", "--force")] = False,
+    resume: Annotated[
+        Path | None, _option("Train a saved dictionary further, as it began.")
+    ] = None,
+    force: Annotated[bool, _option("Replace a dictionary and its pictures.", "--force")] = False,
     *,
     reader: dict[str, Any],
 ) -> None:
@@ -70,10 +80,10 @@ def command(
     import numpy as np
 
     from depjax.base.checks import integer
-    from depjax.base.files import write_atomically
-    from depjax.io import read_data
+    from depjax.base.files import write_outputs
     from depjax.learn import Dictionary, fit
     from depjax.learn.resuming import identify, open_checkpoint
+    from depjax.learn.settings import check_budget
     from depjax.learn.sources import HOLDOUT, open_feed, warn_if_blank
 
     settings = {
@@ -97,39 +107,44 @@ def command(
     saved, pictures = _outputs(file, (out or Path()).expanduser())
     _check_outputs(file, saved, pictures, force)
 
+    reading = reader | ({"largest_component": True} if largest_component else {})
+    checksum = _checksum(file)
+
     if resume is None:
         refuses = loss == "kl" or bool(nonnegative and nonnegative_codes is not False)
-        data = read_data(file, nonnegative=refuses, **reader)
+        data = _read(file, reading, refuses)
         source = _source(data, given.pop("k", None), chain, paths, None)
         start = fit(source, samples=0, progress=False, **given)
     else:
         start = Dictionary.load(resume)
         kept = start.settings
-        for name, value in given.items():
-            if value != getattr(kept, name):
-                raise ValueError(
-                    f"{resume} has {name} = {getattr(kept, name)}, and --resume cannot change that "
-                    f"to {value}"
-                )
-        data = read_data(file, nonnegative=kept.nonnegative and kept.nonnegative_codes, **reader)
+        if kept.chain is not None:
+            given |= {"chain": chain or kept.chain, "paths": paths or kept.paths}
+        _check_unchanged(resume, start, given)
+        reading = _saved_flags(start, checksum) | reading
+        data = _read(file, reading, kept.nonnegative and kept.nonnegative_codes)
+        chain, paths = chain or kept.chain, paths or kept.paths
         source = _source(data, kept.k, chain, paths, kept.features)
+        if kept.k is not None:  # a file of version 1 or 2 does not name its chain
+            start.settings = dataclasses.replace(kept, chain=chain or "pivot", paths=paths)
+    start._reading = {"flags": reading, "sha256": checksum}
     image = None if shape is None else _image_shape(shape, start)
-    feed = open_feed(source, start.k, HOLDOUT, start.settings.seed)
+    feed = open_feed(source, HOLDOUT, start.settings.seed, start.settings.columns)
+    check_budget(start.settings, start.samples + (budget or 0))
     if resume is None and budget != 0:
         warn_if_blank(feed, feed.preview(np.random.default_rng(0)))
 
     identity = identify(data, resume, **settings, samples=budget, chain=chain, paths=paths)
     try:
         with open_checkpoint(saved, identity, force) as checkpoint:
-            _check_outputs(file, saved, pictures, force)  # another run may have ended meanwhile
             dictionary = checkpoint.train(start, feed, budget)
             checkpoint.save()
-            dictionary.save(saved)
-            _summarise(dictionary)
-            print(saved)
-            for path, content in _render(dictionary, feed.evaluation, pictures, image).items():
-                write_atomically(path, content)
-                print(path)
+            contents = {saved: dictionary._to_bytes()}
+            contents |= _render(dictionary, feed.evaluation, pictures, image)
+            _check_outputs(file, saved, pictures, force)  # another run may have ended meanwhile
+            write_outputs(contents, inputs=[file], own=[saved], force=force)
+        _summarise(dictionary)
+        print(*contents, sep="\n")
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from here.", file=sys.stderr)
         raise typer.Exit(130) from None
@@ -138,7 +153,7 @@ def command(
 def _outputs(file: Path, out: Path) -> tuple[Path, dict[str, list[Path]]]:
     """The dictionary's path and those of each picture."""
     if out.is_dir() or not out.suffix:
-        name = Path(file.name.removesuffix(".gz")).stem
+        name = Path(re.sub(r"\.(gz|bz2|xz)$", "", file.name)).stem
         saved = out / f"{name}-dictionary.nc"
     elif out.suffix.lower() == ".nc":
         name, saved = out.stem, out
@@ -152,41 +167,75 @@ def _outputs(file: Path, out: Path) -> tuple[Path, dict[str, list[Path]]]:
 
 
 def _check_outputs(file: Path, saved: Path, pictures: dict[str, list[Path]], force: bool) -> None:
-    """Refuse outputs that exist, unless an interrupted run may have written them."""
-    from depjax.base.files import check_writable
-    from depjax.learn.resuming import unfinished
+    """A dictionary replaces only another dictionary, and only with `force`."""
+    from depjax.base.files import check_outputs
+    from depjax.learn.storage import check_replaceable
 
-    for path in [saved, *pictures["atoms"], *pictures["curve"]]:
-        if path.resolve() == file.resolve():
-            raise ValueError(f"{path} is the data itself; choose another --out")
-        if path.is_file() and not force and not unfinished(saved):
-            raise FileExistsError(
-                f"{path} exists; choose another --out, or replace it with --force"
+    check_outputs([saved], inputs=[file], own=[saved])
+    check_replaceable(saved)
+    if saved.exists() and not force:
+        raise FileExistsError(f"{saved} exists; choose another --out, or replace it with --force")
+    check_outputs([*pictures["atoms"], *pictures["curve"]], inputs=[file], force=force)
+
+
+def _check_unchanged(resume: Path, start: "Dictionary", given: dict[str, Any]) -> None:
+    for name, value in given.items():
+        if value != (kept := getattr(start.settings, name)):
+            raise ValueError(
+                f"{resume} has {name} = {kept}, and --resume cannot change that to {value}"
             )
-        if file.exists():  # otherwise the reader says so, and no folder is left behind
-            check_writable(path)
+
+
+def _checksum(file: Path) -> str | None:
+    if not file.is_file():  # a pipe can be read only once
+        return None
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _saved_flags(start: "Dictionary", checksum: str | None) -> dict[str, Any]:
+    """The flags that say what a sample is. For the very same file, those of its layout too."""
+    flags = start._reading.get("flags", {})
+    if checksum is not None and checksum == start._reading.get("sha256"):
+        return flags
+    return {name: value for name, value in flags.items() if name in SAMPLE_FLAGS}
+
+
+def _read(file: Path, reading: dict[str, Any], nonnegative: bool) -> Any:
+    """The graph, or the table under the names of its columns. It prints what it understood."""
+    import pandas as pd
+
+    from depjax.io.kinds import headline
+    from depjax.io.options import Options
+    from depjax.io.readers import understand
+    from depjax.io.sources import Notes
+    from depjax.streams import Graph
+
+    flags = {name: value for name, value in reading.items() if name != "largest_component"}
+    data = understand(file, Options(nonnegative=nonnegative, **flags), notes := Notes())
+    if reading.get("largest_component"):
+        if not isinstance(data, Graph):
+            raise ValueError("--largest-component applies to a graph, but this file is a matrix")
+        data = data.largest_component()
+        notes.record("kept only the largest component")
+    print(f"{file}: {headline(data)}", *notes, sep="\n  ")
+    return pd.DataFrame(data, columns=notes.columns, copy=False) if notes.columns else data
 
 
 def _source(data: Any, k: int | None, chain: str | None, paths: bool, features: int | None) -> Any:
     """A graph's motif chain, the windows of a single series, or a matrix as it is."""
-    from depjax.base.checks import suggest, warn
     from depjax.io import sliding_windows
-    from depjax.learn.sources import DEFAULT_K
-    from depjax.streams import GlauberChain, Graph, PivotChain
+    from depjax.learn.sources import motif_chain
+    from depjax.streams import Graph
 
     if isinstance(data, Graph):
-        k = DEFAULT_K if k is None else k
-        if chain not in (None, *CHAINS):
-            raise ValueError(f"unknown chain {chain!r}{suggest(str(chain), CHAINS)}")
-        if chain == "glauber":
-            return GlauberChain(data, k, paths=paths)
-        return PivotChain(data, k, exact=chain != "approximate-pivot", paths=paths)
+        return motif_chain(data, k, chain, paths)
     if (k is not None and features is None) or chain or paths:
         raise ValueError("--k, --chain and --paths apply to a graph, but this file is a matrix")
     if data.shape[1] > 1:
         return data
     width = features or min(WINDOW, max(len(data) // 4, 1))
-    warn(f"took the one column for a series, in windows of {width}; --window sets another width")
+    print(f"  cut the one column into windows of {width}; --window sets another width")
     return sliding_windows(data, width)
 
 
@@ -243,7 +292,7 @@ def _draw_atoms(dictionary: Any, rows: Any, shape: tuple[int, int] | None) -> An
 
     from depjax.plots import plot_atoms, subplots
 
-    usage = np.abs(dictionary.encode(rows)).sum(0)
+    usage = np.abs(dictionary._solve(rows)[0]).sum(0)
     order = np.argsort(-usage, kind="stable")[:MOST_DRAWN]
     labels = [f"#{index}, {usage[index] / (usage.sum() or 1):.0%}" for index in order]
     kinds = ["graph", "image"] if dictionary.k else ["curve"]

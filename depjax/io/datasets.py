@@ -1,12 +1,14 @@
 """The Facebook100 networks: finding them, and downloading them on request."""
 
 import os
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import pooch
 
 from depjax.base.checks import suggest
-from depjax.base.files import check_writable
+from depjax.base.files import check_outputs, write_outputs
 from depjax.io.readers import read_graph
 from depjax.streams import Graph
 
@@ -69,14 +71,32 @@ def facebook100(name: str) -> Graph:
     )
 
 
-def download_facebook100(name: str, address: str) -> Path:
-    """Download a school, unless the cache holds it with the right sum. Return its path."""
-    path, url = cache_folder() / f"{name}.mat", f"{address.rstrip('/')}/{name}.mat"
-    check_writable(path)
-    try:
-        pooch.retrieve(url, f"sha256:{SHA256[name]}", path.name, path.parent)
-    except OSError as error:
-        raise OSError(
-            f"cannot download {url}: {error!s:.200}. You can also put the file in {path.parent}"
-        ) from None
-    return path
+def download_facebook100(names: Iterable[str], address: str) -> list[Path]:
+    """Put these schools in the cache, all of them or none, and return their paths.
+
+    A file that is there already is checked, and is never replaced.
+    """
+    paths = {name: cache_folder() / f"{name}.mat" for name in names}
+    missing = {name: path for name, path in paths.items() if not path.is_file()}
+    for name, path in paths.items():
+        if name not in missing and pooch.file_hash(str(path)) != SHA256[name]:
+            raise ValueError(
+                f"{path} is not the published file: its SHA-256 differs. To download that file, "
+                "move or delete this one"
+            )
+    check_outputs(missing.values())
+    write_outputs({path: _download(name, address) for name, path in missing.items()})
+    return list(paths.values())
+
+
+def _download(name: str, address: str) -> bytes:
+    url = f"{address.rstrip('/')}/{name}.mat"
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            path = pooch.retrieve(url, f"sha256:{SHA256[name]}", f"{name}.mat", folder)
+        except OSError as error:
+            raise OSError(
+                f"cannot download {url}: {error!s:.200}. You can also put the file in "
+                f"{cache_folder()}"
+            ) from None
+        return Path(path).read_bytes()

@@ -23,6 +23,8 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 class Notes(dict[str, bool]):
     """What a reader did, each with whether the user must hear it."""
 
+    columns: list[str] | None = None
+
     def record(self, note: str) -> None:
         self[note] = False
 

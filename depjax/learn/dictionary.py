@@ -9,14 +9,31 @@ import jax
 import numpy as np
 import xarray as xr
 
-from depjax.base.checks import as_array, counted, integer, warn
+from depjax.base.checks import as_array, counted, integer
+from depjax.base.files import check_outputs, making_folder, write_atomically
 from depjax.base.progress import progress_bar
 from depjax.learn import storage
-from depjax.learn.settings import Settings
-from depjax.learn.sources import HOLDOUT, Feed, MatrixFeed, as_matrix, open_feed, read_rows
-from depjax.learn.training import TrainingState, code_rows, train_round
+from depjax.learn.settings import Settings, check_budget
+from depjax.learn.sources import (
+    HOLDOUT,
+    Feed,
+    MatrixFeed,
+    as_matrix,
+    by_feature,
+    columns_of,
+    motif_chain,
+    open_feed,
+    read_rows,
+)
+from depjax.learn.training import (
+    LARGE_RESIDUAL,
+    TrainingState,
+    check_optimal,
+    code_rows,
+    train_round,
+)
+from depjax.streams import Graph
 
-LARGE_RESIDUAL = 1e-3
 CODING_ROWS = 512
 CURVE_GROWTH = 1.5
 
@@ -41,6 +58,7 @@ class Dictionary:
     def __init__(self, settings: Settings, state: TrainingState) -> None:
         self.settings, self.samples = settings, 0
         self._state = state
+        self._reading: storage.Reading = {}
         self._curve: tuple[tuple[int, float, float, bool], ...] = ()
         self._problem, self._method = jax.tree.map(
             lambda x: jax.device_put(x) if isinstance(x, float | np.ndarray) else x,
@@ -69,7 +87,8 @@ class Dictionary:
         """The learning curve along `samples`.
 
         `objective` is the mean loss, `error` is ‖X − θH‖_F / ‖X‖_F, and `held_out` is false where
-        the data had too few rows to keep any from training.
+        the data had too few rows to keep any from training. Where the optimal codes could not be
+        found, the first two are NaN.
         """
         table = np.array(self._curve, float).reshape(-1, 4).T
         variables = {"objective": table[1], "error": table[2], "held_out": table[3].astype(bool)}
@@ -81,19 +100,34 @@ class Dictionary:
     def encode(self, rows: Any) -> np.ndarray:
         """The optimal codes of a matrix, of shape (rows, rank); or the code of one vector.
 
-        It works through a memory-mapped matrix in blocks, and warns if a code is not optimal.
+        A memory-mapped matrix is coded in blocks. If the dictionary was learned from a labelled
+        table, the columns of a labelled `rows` may come in any order.
+
+        Raises:
+            ValueError: The atoms are so nearly dependent that the optimal codes cannot be found.
         """
         if np.ndim(rows) == 1:
-            return self.encode(as_array("rows", rows)[None])[0]
-        return self._solve(rows)[0]
+            row = by_feature("rows", rows, self.settings.columns, axis=0)
+            return self.encode(as_array("rows", row)[None])[0]
+        codes, residuals, _ = self._solve(rows)
+        check_optimal(residuals)
+        return codes
 
     def reconstruct(self, rows: Any) -> np.ndarray:
-        """θh for each row's optimal code h, in the shape of `rows`."""
-        return self.encode(rows) @ self.atoms.T
+        """θh for each row's optimal code h, in the shape and the column order of `rows`."""
+        rebuilt = self.encode(rows) @ self.atoms.T
+        given, known = columns_of(rows, axis=rebuilt.ndim - 1), self.settings.columns
+        if given and known and given != known:
+            places = {str(column): place for place, column in enumerate(known)}
+            if places.keys() == set(map(str, given)):
+                return rebuilt[..., [places[str(column)] for column in given]]
+        return rebuilt
 
     def objective(self, rows: Any) -> float:
         """The mean over `rows` of the loss at their optimal codes."""
-        return float(self._solve(rows)[2].mean())
+        _, residuals, losses = self._solve(rows)
+        check_optimal(residuals)
+        return float(losses.mean())
 
     def coding_residuals(self, rows: Any) -> np.ndarray:
         """How far each row's code is from optimal: see `DictionaryLearning.code`."""
@@ -108,13 +142,16 @@ class Dictionary:
     ) -> "Dictionary":
         """Train further, in place, and extend the curve. The arguments are those of `fit`.
 
-        The same source gives the same held-out rows as before.
+        The same source gives the same held-out rows as before. A `Graph` is sampled by the kind of
+        motif chain that the dictionary was learned from.
         """
         holdout = integer("holdout", holdout, at_least=0)
         samples = None if samples is None else integer("samples", samples, at_least=0)
-        return self._consume(
-            open_feed(source, self.k, holdout, self.settings.seed), samples, progress
-        )
+        settings = self.settings
+        if isinstance(source, Graph):
+            source = motif_chain(source, settings.k, settings.chain, settings.paths)
+        feed = open_feed(source, holdout, settings.seed, settings.columns)
+        return self._consume(feed, samples, progress)
 
     def partial_fit(self, chunk: Any) -> "Dictionary":
         """Make one shuffled pass over one more chunk of rows, in place.
@@ -122,26 +159,37 @@ class Dictionary:
         The atoms follow the latest chunks. If the data is sorted, give `fit` or `train` an
         iterable of all the chunks instead.
         """
-        matrix = as_matrix(chunk, "the chunk")
+        matrix = as_matrix(chunk, "the chunk", self.settings.columns)
         if not matrix.shape[0]:
             return self
         return self._consume(MatrixFeed(matrix, 0, 0), matrix.shape[0], progress=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF file, from which training can go on exactly as it would have."""
-        storage.write(Path(path), self.atoms, self.settings, self._state, self.samples, self.curve)
+        """Write a netCDF file, from which training can go on exactly as it would have.
+
+        An earlier dictionary at `path` is replaced. Any other file there raises a `ValueError`.
+        """
+        path = Path(path).expanduser()
+        storage.check_replaceable(path)
+        check_outputs([path], own=[path])
+        with making_folder(path.parent):
+            write_atomically(path, self._to_bytes())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Dictionary":
         """Read a file that `save` or `depjax learn` wrote. Damage raises a `ValueError`."""
-        settings, state, samples, curve = storage.read(Path(path))
+        settings, state, samples, curve, reading = storage.read(Path(path).expanduser())
         dictionary = cls(settings, state)
-        dictionary.samples = samples
+        dictionary.samples, dictionary._reading = samples, reading
         columns = (
             curve[name].values.tolist() for name in ("samples", "objective", "error", "held_out")
         )
         dictionary._curve = tuple(zip(*columns, strict=True))
         return dictionary
+
+    def _to_bytes(self) -> bytes:
+        stored = storage.Stored(self.settings, self._state, self.samples, self.curve, self._reading)
+        return storage.encode(self.atoms, stored)
 
     def _consume(self, feed: Feed, samples: int | None, progress: bool | None) -> "Dictionary":
         for _ in self._rounds(feed, samples, progress, self.samples):
@@ -159,6 +207,7 @@ class Dictionary:
         self._check_features(feed.features)
         feed.nonnegative = self.settings.nonnegative and self.settings.nonnegative_codes
         samples = feed.default_samples if samples is None else samples
+        check_budget(self.settings, begun + (samples or 0))
         rng = np.random.default_rng([self.settings.seed, 2, begun])
         if self.samples == begun:
             self._record(feed)
@@ -174,11 +223,6 @@ class Dictionary:
                         self._record(feed)
                     yield
                 advance(len(rows))
-        if not np.isfinite(self._state.average).all():
-            raise ValueError(
-                "training overflowed: some rows are vastly larger than the first ones, whose "
-                f"typical norm is {self.settings.scale:.3g}; remove or rescale them"
-            )
         self._record(feed)
 
     def _train_round(self, rows: np.ndarray) -> None:
@@ -188,20 +232,29 @@ class Dictionary:
         # The host prepares the next round during this one, and goes no further ahead.
         jax.block_until_ready(self._state.steps)
         self._state = train_round(self._problem, self._method, self._state, batches, count)
+        if not np.isfinite(self._state.average).all():
+            raise ValueError(
+                "training overflowed: some rows are vastly larger than the first ones, whose "
+                f"typical norm is {self.settings.scale:.3g}; remove or rescale them"
+            )
         self.samples += len(rows)
 
     def _record(self, feed: Feed) -> None:
         if not len(feed.evaluation) or (self._curve and self._curve[-1][0] == self.samples):
             return
-        codes, _, losses = self._solve(feed.evaluation)
+        codes, residuals, losses = self._solve(feed.evaluation)
         rows = feed.evaluation / self.settings.scale
         error = np.linalg.norm(rows - (codes / self.settings.scale) @ self.atoms.T)
         error /= np.linalg.norm(rows) or 1.0
-        self._curve += ((self.samples, float(losses.mean()), float(error), feed.held_out),)
+        objective = losses.mean()
+        if not np.all(residuals <= LARGE_RESIDUAL):
+            objective = error = np.nan
+        self._curve += ((self.samples, float(objective), float(error), feed.held_out),)
 
     def _solve(self, rows: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Codes, residuals and losses, in float64 and in the data's units."""
-        matrix, atoms, settings = as_matrix(rows, "rows"), self.atoms, self.settings
+        atoms, settings = self.atoms, self.settings
+        matrix = as_matrix(rows, "rows", settings.columns)
         self._check_features(matrix.shape[1])
         count = matrix.shape[0]
         size = min(CODING_ROWS, settings.round_rows)
@@ -214,15 +267,12 @@ class Dictionary:
             part = slice(start, start + size)
             block = read_rows(matrix, part, settings.loss == "kl", "rows")
             results = code_rows(self._problem, atoms, self._scaled(block, size, settings.scale))
-            codes[part], residuals[part], losses[part] = (
-                np.asarray(x)[: len(block)] for x in results
-            )
+            codes[part], residuals[part], losses[part] = (x[: len(block)] for x in results)
         if not np.isfinite(losses).all():
             raise ValueError(
                 f"row {np.isfinite(losses).argmin()} is too large to code: this dictionary's rows "
                 f"have a typical norm of {settings.scale:.3g}"
             )
-        warn_unless_optimal(residuals)
         return codes * settings.scale, residuals, losses * settings.loss_unit
 
     def _scaled(self, rows: np.ndarray, size: int, scale: float) -> np.ndarray:
@@ -240,15 +290,6 @@ class Dictionary:
                 f"the dictionary has {self.settings.features} features, but these rows have "
                 f"{features}; each row is one sample"
             )
-
-
-def warn_unless_optimal(residuals: np.ndarray) -> None:
-    """Warn if the coder stopped short on some row."""
-    if not np.all(residuals <= LARGE_RESIDUAL):
-        warn(
-            f"some codes are not optimal: the largest residual is {residuals.max():.1g}. The "
-            "atoms are nearly dependent; use l2 > 0, a lower rank or float64"
-        )
 
 
 def _limited(blocks: Iterator[np.ndarray], samples: int | None) -> Iterator[np.ndarray]:

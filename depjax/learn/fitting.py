@@ -9,8 +9,16 @@ from depjax.base.axis import find_axes
 from depjax.base.checks import flag, integer, real
 from depjax.learn.dictionary import Dictionary
 from depjax.learn.settings import Settings, choose_settings
-from depjax.learn.sources import HOLDOUT, open_feed, warn_if_blank
+from depjax.learn.sources import (
+    HOLDOUT,
+    by_feature,
+    chain_name,
+    motif_chain,
+    open_feed,
+    warn_if_blank,
+)
 from depjax.learn.training import begin
+from depjax.streams import Graph, MotifChain
 
 
 def fit(
@@ -43,8 +51,9 @@ def fit(
 
     Args:
         source: A `Graph`; a stream of vectors; a matrix with one sample a row, which may be
-            memory-mapped or sparse; or an iterable of such matrices, which is read once.
-        rank: The number of atoms. By default 25, or fewer for short rows: half the features.
+            memory-mapped or sparse; or an iterable of such matrices, which is read once. The
+            dictionary keeps a DataFrame's column names, and matches later tables by them.
+        rank: The number of atoms, at most 2,048. By default 25, or half the features if fewer.
         k: For a graph, the number of nodes in a patch of its `PivotChain`. By default 20.
         samples: How many rows to train on. By default 102,400, or all of a longer matrix or of an
             iterable. A matrix is reshuffled and reused as often as that takes.
@@ -60,7 +69,7 @@ def fit(
         method: "adagrad" (Algorithm 2), "sgd" (1), "heavy_ball" (3, with β = ½) or "smm".
         learning_rate: AdaGrad's α, by default 2·√rank times the rows' spread over their norm; or
             c in the steps c/√t for rows of norm about 1, by default the rank. "smm" has none.
-        batch_size: The rows of one step.
+        batch_size: The rows of one step. A batch, like the atoms, may hold up to 2²⁶ numbers.
         init: Starting atoms, of shape (features, rank).
         holdout: The most rows to keep from training for the learning curve. A matrix gives up a
             tenth at most, and none if it has under 50 rows. With 0 there is no curve.
@@ -99,11 +108,16 @@ def fit(
         if given[name] is not None and not applies:
             raise ValueError(f"{name} applies only to {owner}")
     samples = None if samples is None else integer("samples", samples, at_least=0)
-    if init is not None:
-        init = real("init", init, array=True)
-        given["rank"] = np.shape(init)[-1] if rank is None and np.ndim(init) else rank
 
-    feed = open_feed(source, k, integer("holdout", holdout, at_least=0), seed)
+    if isinstance(source, Graph):
+        source = motif_chain(source, k, "pivot", paths=False)
+    if isinstance(source, MotifChain):
+        given |= {"chain": chain_name(source), "paths": source.paths}
+    feed = open_feed(source, integer("holdout", holdout, at_least=0), seed)
+    given["columns"] = feed.columns
+    if init is not None:
+        init = real("init", by_feature("init", init, feed.columns, axis=0), array=True)
+        given["rank"] = np.shape(init)[-1] if rank is None and np.ndim(init) else rank
     if k is not None and k != feed.k:
         raise ValueError("k applies only to a Graph; a motif chain has its own")
     if nonnegative is None:

@@ -10,13 +10,14 @@ from scipy.sparse import csr_array
 
 from depjax.base.checks import integer, warn
 from depjax.base.progress import progress_bar
-from depjax.learn.dictionary import CODING_ROWS, Dictionary, warn_unless_optimal
-from depjax.learn.training import code_rows
+from depjax.learn.dictionary import CODING_ROWS, Dictionary
+from depjax.learn.training import check_optimal, code_rows
 from depjax.streams import Graph, MotifChain, PivotChain, sample
 
 FEWEST_SAMPLES = 2**15
 RUN_LENGTH = 2048
 MERGE_PAIRS = 2**22
+MOST_UNSEEN = 0.25
 
 
 class EdgeRanking(NamedTuple):
@@ -89,7 +90,7 @@ def rank_edges(
     seed: int = 0,
     progress: bool | None = None,
 ) -> EdgeRanking:
-    """Rank the edges of a graph's largest component by how badly a dictionary rebuilds them.
+    """Rank the edges of a graph by how badly a dictionary rebuilds them.
 
     This is `reconstruct_network` without the walk's own edges, which are 1 in every patch and so
     would vouch for a false edge too. As in Lyu's ndlearn, the entries with |i − j| = 1 are set to
@@ -99,6 +100,10 @@ def rank_edges(
 
     The arguments are those of `reconstruct_network`, except that by default the walks cross the
     average edge 40 times. Memory follows the number of edges.
+
+    Raises:
+        ValueError: The samples are so few that over a quarter of the edges lie in a triangle
+            and were still never a chord.
 
     Examples:
         >>> import depjax as dj
@@ -118,14 +123,30 @@ def rank_edges(
     a, b = component.adjacency().nonzero()
     edges = component.labels[np.column_stack([a[a < b], b[a < b]])]
     sums, visits = (matrix[edges[:, 0], edges[:, 1]] for matrix in totals)
-    if (unseen := np.mean(visits == 0)) > 0.25:
-        warn(
-            f"{unseen:.0%} of the edges were never a chord, so they tie at the score 0; raise "
-            "samples, unless the network has few short cycles"
-        )
+    _check_coverage(component, a[a < b][visits == 0], b[a < b][visits == 0], samples)
     scores = sums / np.maximum(visits, 1)
     order = np.argsort(scores, kind="stable")
     return EdgeRanking(edges[order], scores[order], visits[order])
+
+
+def _check_coverage(graph: Graph, a: np.ndarray, b: np.ndarray, samples: int) -> None:
+    """Judge the edges from `a` to `b`, which were never a chord.
+
+    An edge in a triangle can be a chord, so only a lack of samples leaves many of those unseen.
+    """
+    if (unseen := len(a) / graph.num_edges) <= MOST_UNSEEN:
+        return
+    some, adjacency = slice(None, None, -(-len(a) // 512)), graph.adjacency()
+    in_triangle = adjacency[a[some]].multiply(adjacency[b[some]]).sum(axis=1) > 0
+    if unseen * in_triangle.mean() > MOST_UNSEEN:
+        raise ValueError(
+            f"{unseen:.0%} of the edges were never a chord in {samples:,} samples, too few to "
+            f"score them; try samples={10 * samples}"
+        )
+    warn(
+        f"{unseen:.0%} of the edges were never a chord, and tie at the score 0: the network has "
+        "few short cycles"
+    )
 
 
 def _as_chain(dictionary: Dictionary, source: Any) -> MotifChain:
@@ -169,7 +190,6 @@ def _coded_pairs(
     mask[i, j] = mask[j, i] = 1
     atoms = dictionary.atoms * mask.reshape(-1, 1)
     pair_atoms = (atoms[i * k + j] + atoms[j * k + i]) * (settings.scale / 2)
-    worst = np.zeros(())
 
     with progress_bar("coding patches", samples, progress) as advance:
         for done in range(0, samples, RUN_LENGTH):
@@ -180,7 +200,7 @@ def _coded_pairs(
             blocks = rows[: -(-count // CODING_ROWS)]
             coded = [code_rows(problem, atoms, block) for block in blocks]
             codes, residuals, _ = map(np.concatenate, zip(*coded, strict=True))
-            worst = np.maximum(worst, residuals[:count].max())
+            check_optimal(residuals[:count])
             walks = walks[:count]
             low, high = np.minimum(walks[:, i], walks[:, j]), np.maximum(walks[:, i], walks[:, j])
             row, pair = np.nonzero(patches[:count, i * k + j] if chords else low != high)
@@ -189,7 +209,6 @@ def _coded_pairs(
                 row, pair = row[uncrossed], pair[uncrossed]
             yield low[row, pair], high[row, pair], (codes @ pair_atoms.T)[row, pair]
             advance(count)
-    warn_unless_optimal(worst)
 
 
 def _crosses(walks: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import hashlib
 import json
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,9 +13,9 @@ import jax
 import numpy as np
 
 from depjax.base.checks import warn
-from depjax.base.files import locked
+from depjax.base.files import locked, making_folder, write_atomically
 from depjax.learn.dictionary import Dictionary
-from depjax.learn.sources import Feed, as_matrix, read_rows, slices
+from depjax.learn.sources import Feed, as_matrix, columns_of, read_rows, slices
 from depjax.streams import Graph
 
 SAVE_SECONDS = 30.0
@@ -42,7 +41,7 @@ class Checkpoint:
     def save(self) -> None:
         """Write the latest round, if there is one."""
         if self._latest is not None:
-            self._latest.save(self.path)
+            write_atomically(self.path, self._latest._to_bytes())
 
     def _load(self) -> Dictionary | None:
         if not self.path.exists():
@@ -54,34 +53,47 @@ class Checkpoint:
             return None
 
 
-def unfinished(out: Path) -> list[Path]:
-    """The checkpoints that interrupted runs left for `out`."""
-    return list(_folder(out).glob("learned-*.nc"))
-
-
 @contextlib.contextmanager
 def open_checkpoint(out: Path, identity: str, force: bool) -> Iterator[Checkpoint]:
-    """Lock `out` for the run of this `identity`. Ctrl-C saves its work, and success clears it."""
+    """Lock `out` for the run of this `identity`. Ctrl-C saves its work, and success clears it.
+
+    With `force`, success also clears the work of other interrupted runs. Nothing else in the
+    folder is touched, and a run that is refused on the way takes its own work with it.
+    """
     folder = _folder(out)
-    checkpoint = Checkpoint(folder / f"learned-{identity}.nc")
-    folder.mkdir(exist_ok=True)
-    with locked(folder / "lock", out):
+    checkpoint, lock = Checkpoint(folder / f"learned-{identity}.nc"), folder / "lock"
+    if (folder / "plan.json").exists():
+        raise ValueError(f"{folder} holds the work of a sweep; choose another --out")
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file, where unfinished work must go; choose another --out")
+    had_lock = lock.exists()
+    with making_folder(folder), locked(lock, out):
+        earlier = list(folder.glob(f"learned-{'[0-9a-f]' * len(identity)}.nc"))
+        is_new = checkpoint.path not in earlier
         try:
-            for other in set(unfinished(out)) - {checkpoint.path}:
-                if not force:
-                    raise FileExistsError(
-                        f"{folder} holds an interrupted run with other data or flags; repeat that "
-                        "command, choose another --out, or discard it with --force"
-                    )
-                other.unlink()
+            if earlier and is_new and not force:
+                raise FileExistsError(
+                    f"{folder} holds an interrupted run with other data or flags; repeat that "
+                    "command, choose another --out, or discard it with --force"
+                )
             yield checkpoint
-            checkpoint.path.unlink(missing_ok=True)
         except KeyboardInterrupt:
             checkpoint.save()
             raise
+        except ValueError:
+            if is_new:
+                checkpoint.path.unlink(missing_ok=True)
+            raise
+        else:
+            for path in [checkpoint.path, *earlier] if force else [checkpoint.path]:
+                path.unlink(missing_ok=True)
+            had_lock = had_lock and not earlier  # a run that was killed left that lock
         finally:
-            if all(path.name == "lock" or path.suffix == ".tmp" for path in folder.iterdir()):
-                shutil.rmtree(folder, ignore_errors=True)
+            if not had_lock:
+                lock.unlink(missing_ok=True)
+    if earlier:
+        with contextlib.suppress(OSError):  # the folder stays if it holds anything else
+            folder.rmdir()
 
 
 def identify(data: Any, resume: Path | None, **options: Any) -> str:
@@ -91,6 +103,7 @@ def identify(data: Any, resume: Path | None, **options: Any) -> str:
         data = data.adjacency()
         parts = iter([data.indptr, data.indices])
     else:
+        options["columns"] = columns_of(data)
         data = as_matrix(data)
         parts = (read_rows(data, part, False) for part in slices(data))
     for part in parts:

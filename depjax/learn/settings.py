@@ -16,6 +16,12 @@ METHODS = ("adagrad", "sgd", "heavy_ball", "smm")
 CODING_TOLERANCE = 0.04
 ROUND_ROWS = 2048
 ROUND_ENTRIES = 2**22
+CHAINS = ("pivot", "approximate-pivot", "glauber")
+MAX_RANK = 2048
+MAX_ENTRIES = 2**26
+"""The most numbers in the atoms, and in one batch of rows or of codes."""
+MAX_STEPS = 2**31 - 4
+"""Steps are counted in 32 bits."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +30,9 @@ class Settings:
 
     Training divides the rows by `scale`, their typical norm, so that neither the step sizes nor
     the range of float32 depend on those units.
+
+    A network's dictionary records the motif `chain` that it was learned from, and whether that
+    chain kept to `paths`. One that was learned from a labelled table records the `columns`.
     """
 
     features: int
@@ -41,6 +50,9 @@ class Settings:
     batch_size: int
     scale: float
     seed: int
+    chain: str | None = None
+    paths: bool = False
+    columns: tuple[str | int, ...] | None = None
 
     def __post_init__(self) -> None:
         for name in ("l1", "l2"):
@@ -54,6 +66,10 @@ class Settings:
             raise ValueError(f"k={self.k} needs {self.k**2} features; got {self.features}")
         if self.method not in METHODS:
             raise ValueError(f"unknown method {self.method!r}{suggest(str(self.method), METHODS)}")
+        if self.chain not in (None, *CHAINS):
+            raise ValueError(f"unknown chain {self.chain!r}{suggest(str(self.chain), CHAINS)}")
+        if self.columns is not None:
+            object.__setattr__(self, "columns", tuple(self.columns))  # JSON gives a list
         self.optimizer.check(self.problem)
 
     @property
@@ -102,7 +118,8 @@ def choose_settings(rows: np.ndarray, k: int | None, **given: Any) -> Settings:
     rank = given["rank"]
     if rank is None:
         rank = min(25, max(k * (k - 1) // 2 - (k - 2) if k else features // 2, min(features, 2)))
-    rank = integer("rank", rank)
+    rank = integer("rank", rank, at_most=min(MAX_RANK, MAX_ENTRIES // features))
+    integer("batch_size", given["batch_size"], at_most=MAX_ENTRIES // max(features, rank))
     largest = float(np.abs(rows).max()) or 1.0
     unit = np.asarray(rows / largest, np.float32)
     scale = largest * (math.sqrt(np.vdot(unit, unit) / len(unit)) or 1.0)
@@ -123,6 +140,15 @@ def choose_settings(rows: np.ndarray, k: int | None, **given: Any) -> Settings:
     }
     chosen = {name: default for name, default in defaults.items() if given[name] is None}
     return Settings(features=features, k=k, scale=scale, **given | chosen)
+
+
+def check_budget(settings: Settings, samples: int) -> None:
+    """Refuse a total of training rows whose steps could not be counted."""
+    if samples > MAX_STEPS * settings.batch_size:
+        raise ValueError(
+            f"samples must be at most {MAX_STEPS * settings.batch_size:,} in all, with batches of "
+            f"{settings.batch_size:,}; got {samples:,}"
+        )
 
 
 def _spread(rows: np.ndarray) -> float:

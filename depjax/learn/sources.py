@@ -13,9 +13,10 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from depjax.base import trees
 from depjax.base.axis import find_axes
-from depjax.base.checks import as_array, holds_numbers, warn, widened
-from depjax.streams import Batched, Graph, PivotChain
-from depjax.streams.finite.labels import in_order, labels_of
+from depjax.base.checks import as_array, holds_numbers, suggest, warn, widened
+from depjax.learn.settings import CHAINS
+from depjax.streams import Batched, GlauberChain, Graph, MotifChain, PivotChain
+from depjax.streams.finite.labels import in_order, is_count, labels_of
 from depjax.streams.sampling import as_block_stream
 
 DEFAULT_K = 20
@@ -29,6 +30,8 @@ STREAM_ROWS = 1024
 THINNING = 8
 MOST_EMPTY_CHUNKS = 10_000
 
+Columns = tuple[str | int, ...] | None
+
 
 class Feed(Protocol):
     """A source of rows. Every row that it hands out is finite."""
@@ -36,6 +39,8 @@ class Feed(Protocol):
     features: int
     k: int | None
     """The side of a patch, when the rows come from a motif chain."""
+    columns: Columns
+    """The names of the features, when the rows come from a labelled table."""
     default_samples: int | None
     """None when the source itself decides when to stop."""
     evaluation: np.ndarray
@@ -55,10 +60,28 @@ class Feed(Protocol):
         """Training rows, at most `size` at a time."""
 
 
-def open_feed(source: Any, k: int | None, holdout: int, seed: int) -> Feed:
-    """Recognise the kind of `source`. The held-out rows depend on it and on `seed` alone."""
-    if isinstance(source, Graph):
-        return StreamFeed(PivotChain(source, DEFAULT_K if k is None else k), holdout, seed)
+def motif_chain(graph: Graph, k: int | None, name: str | None, paths: bool) -> MotifChain:
+    """The chain of this name, by default the exact pivot chain with patches of 20 nodes."""
+    k = DEFAULT_K if k is None else k
+    if name not in (None, *CHAINS):
+        raise ValueError(f"unknown chain {name!r}{suggest(str(name), CHAINS)}")
+    if name == "glauber":
+        return GlauberChain(graph, k, paths=paths)
+    return PivotChain(graph, k, exact=name != "approximate-pivot", paths=paths)
+
+
+def chain_name(chain: MotifChain) -> str:
+    """The name under which `motif_chain` builds a chain of this kind."""
+    if isinstance(chain, PivotChain):
+        return "pivot" if chain.exact else "approximate-pivot"
+    return "glauber"
+
+
+def open_feed(source: Any, holdout: int, seed: int, columns: Columns = None) -> Feed:
+    """Recognise the kind of `source`. The held-out rows depend on it and on `seed` alone.
+
+    Labelled tables are put in the order of `columns`, by default that of the first table.
+    """
     if hasattr(source, "init") and hasattr(source, "step"):
         return StreamFeed(source, holdout, seed)
     if isinstance(source, str | bytes) or hasattr(source, "__fspath__"):
@@ -67,12 +90,17 @@ def open_feed(source: Any, k: int | None, holdout: int, seed: int) -> Feed:
         raise TypeError("source is a NetworkX graph; convert it first, with read_graph(source)")
     is_rows = isinstance(source, list | tuple) and (not source or np.ndim(source[0]) < 2)
     if is_rows or hasattr(source, "shape") or not isinstance(source, Iterable):
-        return MatrixFeed(as_matrix(source), holdout, seed)
-    chunks = _gather(source)
+        columns = columns or columns_of(source)
+        return MatrixFeed(as_matrix(source, columns=columns), holdout, seed, columns)
+    tables = iter(source)
+    head = list(itertools.islice(tables, 1))
+    if head and not columns:
+        columns = columns_of(head[0])
+    chunks = _gather(itertools.chain(head, tables), columns)
     first, second = next(chunks), next(chunks, None)
     if second is None:
-        return MatrixFeed(first, holdout, seed)
-    return ChunkFeed(first, itertools.chain([second], chunks), holdout, seed)
+        return MatrixFeed(first, holdout, seed, columns)
+    return ChunkFeed(MatrixFeed(first, holdout, seed, columns), itertools.chain([second], chunks))
 
 
 def warn_if_blank(feed: Feed, preview: np.ndarray) -> None:
@@ -81,8 +109,30 @@ def warn_if_blank(feed: Feed, preview: np.ndarray) -> None:
         warn("the rows seen so far are all zero, so the defaults cannot follow the data's scale")
 
 
-def as_matrix(rows: Any, name: str = "the data") -> Any:
+def columns_of(table: object, axis: int = 1) -> Columns:
+    """The names of a labelled table's features, as they can be saved; None for a plain array."""
+    labels = labels_of(table, axis)
+    if not labels:
+        return None
+    return tuple(label if type(label) is int else str(label) for label in labels)
+
+
+def by_feature(name: str, table: Any, columns: Columns, axis: int = 1) -> Any:
+    """`table` with its features in the order of `columns`, if both have names."""
+    own = columns_of(table, axis)
+    if own and columns and not is_count(own) and not is_count(columns):
+        known = set(map(str, own))
+        if missing := [column for column in columns if str(column) not in known]:
+            raise ValueError(
+                f"the features of {name} are matched by name, and they lack {missing[0]!r}; "
+                "rename them, or pass an array to match them by position"
+            )
+    return in_order(name, table, columns, axis)
+
+
+def as_matrix(rows: Any, name: str = "the data", columns: Columns = None) -> Any:
     """A two-dimensional array or sparse matrix of numbers, without copying an array."""
+    rows = by_feature(name, rows, columns)
     # A sparse matrix is widened first, since converting it adds up its repeated entries.
     is_sparse = scipy.sparse.issparse(rows)
     matrix = scipy.sparse.csr_array(widened(rows)) if is_sparse else as_array(name, rows)
@@ -125,10 +175,10 @@ class MatrixFeed:
 
     k: int | None = None
 
-    def __init__(self, matrix: Any, holdout: int, seed: int) -> None:
+    def __init__(self, matrix: Any, holdout: int, seed: int, columns: Columns = None) -> None:
         if 0 in matrix.shape:
             raise ValueError(f"the data is empty: it has the shape {matrix.shape}")
-        self.matrix, self.nonnegative = matrix, False
+        self.matrix, self.columns, self.nonnegative = matrix, columns, False
         count, self.features = matrix.shape
         self.held_out = count >= FEWEST_TO_HOLD_OUT
         held = min(holdout, count // 10 if self.held_out else count)
@@ -164,12 +214,10 @@ class ChunkFeed:
     k: int | None = None
     default_samples: int | None = None
 
-    def __init__(
-        self, first: np.ndarray, rest: Iterator[np.ndarray], holdout: int, seed: int
-    ) -> None:
-        self.first, self.rest, self.nonnegative = MatrixFeed(first, holdout, seed), rest, False
+    def __init__(self, first: MatrixFeed, rest: Iterator[np.ndarray]) -> None:
+        self.first, self.rest, self.nonnegative = first, rest, False
         self.features, self.evaluation = self.first.features, self.first.evaluation
-        self.held_out = self.first.held_out
+        self.held_out, self.columns = self.first.held_out, self.first.columns
 
     def preview(self, rng: np.random.Generator) -> np.ndarray:
         return self.first.preview(rng)
@@ -200,13 +248,13 @@ def _shuffled(rows: np.ndarray, size: int, rng: np.random.Generator) -> Iterator
     return (rows[order[start : start + size]] for start in range(0, len(rows), size))
 
 
-def _gather(chunks: Iterable[Any]) -> Iterator[np.ndarray]:
+def _gather(chunks: Iterable[Any], columns: Columns) -> Iterator[np.ndarray]:
     """Cut and join chunks of any sizes into buffers of about one size."""
     pieces: list[np.ndarray] = []
-    features, columns, held, empty = None, None, 0, 0
+    features, held, empty = None, 0, 0
     for number, chunk in enumerate(chunks):
-        columns = columns or labels_of(chunk, 1)
-        matrix = as_matrix(in_order(f"chunk {number}", chunk, columns, axis=1), f"chunk {number}")
+        columns = columns or columns_of(chunk)
+        matrix = as_matrix(chunk, f"chunk {number}", columns)
         if features not in (None, matrix.shape[1]) or not matrix.shape[1]:
             raise ValueError(
                 f"chunk {number} has {matrix.shape[1]} columns; expected {features or 'at least 1'}"
@@ -234,6 +282,7 @@ class StreamFeed:
 
     default_samples: int | None = DEFAULT_SAMPLES
     held_out = True
+    columns: Columns = None
 
     def __init__(self, stream: Any, holdout: int, seed: int) -> None:
         if axes := find_axes(stream):

@@ -2,35 +2,65 @@
 
 import dataclasses
 import json
+import tempfile
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import h5py
 import jax
 import numpy as np
 import xarray as xr
 
 import depjax
 from depjax.base.checks import integer
-from depjax.base.files import check_writable, seal_holds, write_netcdf
+from depjax.base.files import seal_holds, write_netcdf
 from depjax.learn.settings import Settings
 from depjax.learn.training import TrainingState, begin
 
-FORMAT_VERSION = 2
-"""Version 2 ends in a checksum. Its variables are those of version 1."""
+FORMAT_VERSION = 3
+"""All versions have the same variables. Version 2 added a checksum at the end. Version 3 added the
+attribute `reading`, and the settings `chain`, `paths` and `columns`."""
 _MATRIX = ("feature", "atom")
 _DIMS = {"iterate": _MATRIX, "average": _MATRIX, "steps": (), "last_used": ("atom",)}
 _UNREADABLE = (KeyError, OSError, RuntimeError, TypeError, ValueError)
 
+Reading = dict[str, Any]
+"""How `depjax learn` read its file: the flags, and the file's SHA-256 but not its name."""
 
-def write(
-    path: Path,
-    atoms: np.ndarray,
-    settings: Settings,
-    state: TrainingState,
-    samples: int,
-    curve: xr.Dataset,
-) -> None:
-    """Write the file atomically."""
-    check_writable(path)
+
+class Stored(NamedTuple):
+    """What a dictionary is rebuilt from."""
+
+    settings: Settings
+    state: TrainingState
+    samples: int
+    curve: xr.Dataset
+    reading: Reading
+
+
+def is_dictionary(path: Path) -> bool:
+    """Whether `path` is a whole file that calls itself a dictionary."""
+    if not path.is_file() or seal_holds(path) is False:  # HDF5 can hang on a damaged file
+        return False
+    try:
+        with h5py.File(path) as content:
+            return content.attrs.get("depjax_kind") in ("dictionary", b"dictionary")
+    except _UNREADABLE:
+        return False
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to put a dictionary in the place of a result, or of any other kind of file."""
+    if path.is_file() and path.stat().st_size and not is_dictionary(path):
+        raise ValueError(
+            f"{path} exists and is not a whole depjax dictionary, so it is never replaced; move "
+            "it, or choose another output"
+        )
+
+
+def encode(atoms: np.ndarray, stored: Stored) -> bytes:
+    """The content of the file."""
+    settings, state, samples, curve, reading = stored
     data = curve.assign(atoms=(_MATRIX, atoms))
     for name, dims in _DIMS.items():
         data[name] = dims, np.asarray(getattr(state, name))
@@ -43,12 +73,15 @@ def write(
         "depjax_version": depjax.__version__,
         "settings": json.dumps(dataclasses.asdict(settings)),
         "trained_samples": samples,
+        "reading": json.dumps(reading, sort_keys=True),
     }
-    write_netcdf(path, data)
+    with tempfile.TemporaryDirectory() as folder:
+        write_netcdf(path := Path(folder, "dictionary.nc"), data)
+        return path.read_bytes()
 
 
-def read(path: Path) -> tuple[Settings, TrainingState, int, xr.Dataset]:
-    """The settings, the training state, the number of samples and the learning curve."""
+def read(path: Path) -> Stored:
+    """The content of a file of any version so far."""
     if seal_holds(path) is False:  # first, since HDF5 can hang or crash on a damaged file
         raise ValueError(
             f"{path} is damaged or cut short: it does not match its checksum, so none of its "
@@ -80,7 +113,7 @@ def read(path: Path) -> tuple[Settings, TrainingState, int, xr.Dataset]:
                 ) from None
 
 
-def _unpack(data: xr.Dataset) -> tuple[Settings, TrainingState, int, xr.Dataset]:
+def _unpack(data: xr.Dataset) -> Stored:
     integer("format_version", data.attrs["format_version"])
     samples = integer("trained_samples", data.attrs["trained_samples"], at_least=0)
     settings = Settings(**json.loads(data.attrs["settings"]))
@@ -101,4 +134,5 @@ def _unpack(data: xr.Dataset) -> tuple[Settings, TrainingState, int, xr.Dataset]
     ):
         raise ValueError("its atoms are not those of its state of training")
     curve = data[["objective", "error", "held_out"]].load().drop_encoding().drop_attrs(deep=False)
-    return settings, jax.tree.unflatten(structure, leaves), samples, curve
+    reading = dict(json.loads(data.attrs.get("reading", "{}")))
+    return Stored(settings, jax.tree.unflatten(structure, leaves), samples, curve, reading)

@@ -22,6 +22,8 @@ ALIKE = 0.99
 """The cosine above which two atoms count as copies."""
 WELL_CODED = 0.9
 """The cosine between a row and its reconstruction below which the row is badly coded."""
+LARGE_RESIDUAL = 1e-3
+"""A code whose optimality residual exceeds this does not count as optimal."""
 
 
 class TrainingState(NamedTuple):
@@ -178,8 +180,31 @@ def _alike(first: Array, second: Array, signed: bool) -> Array:
     return (jnp.abs(cosines) if signed else cosines) > ALIKE
 
 
+def code_rows(
+    problem: DictionaryLearning, atoms: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's optimal code, its optimality residual and its loss.
+
+    Nearly dependent atoms can stall the coder in float32. The rows are then coded in float64.
+    """
+    codes, residuals, losses = jax.device_get(_code(problem, atoms, rows))
+    if codes.dtype != np.float64 and np.any(residuals > LARGE_RESIDUAL):
+        with jax.enable_x64(True):
+            wide = atoms.astype(np.float64), rows.astype(np.float64)
+            codes, residuals, losses = jax.device_get(_code(problem, *wide))
+    return codes, residuals, losses
+
+
+def check_optimal(residuals: np.ndarray) -> None:
+    """Refuse codes on which the coder stopped short."""
+    if not np.all(residuals <= LARGE_RESIDUAL):
+        raise ValueError(
+            f"some codes are not optimal: the largest residual is {residuals.max():.1g}. The "
+            "atoms are nearly dependent; learn them with l2 > 0 or with a lower rank"
+        )
+
+
 @eqx.filter_jit
-def code_rows(problem: DictionaryLearning, atoms: Any, rows: Any) -> tuple[Array, Array, Array]:
-    """Each row's optimal code, its optimality residual and its loss."""
+def _code(problem: DictionaryLearning, atoms: Any, rows: Any) -> tuple[Array, Array, Array]:
     codes, residuals = problem.code(atoms, rows)
     return codes, residuals, problem.coder.losses(atoms, rows, codes)

@@ -57,11 +57,22 @@ def test_it_shows_the_terms_and_downloads_once(server, capsys):
     assert [facebook100(name).num_nodes for name in datasets.SHA256] == [3, 4, 5]
 
 
-def test_a_damaged_copy_is_replaced_from_a_mirror(server):
+def test_a_file_in_the_cache_is_never_replaced_and_a_mirror_serves(server, capsys):
     server.cache.mkdir()
-    (server.cache / "UCLA26.mat").write_bytes(b"damaged")
-    mirror = f"{datasets.ADDRESS}mirror"
-    assert main(["fetch", "facebook100", "--school", "UCLA26", "--mirror", mirror]) == 0
+    (server.cache / "UCLA26.mat").write_bytes(b"mine")
+    command = [
+        "fetch",
+        "facebook100",
+        "--school",
+        "UCLA26",
+        "--mirror",
+        f"{datasets.ADDRESS}mirror",
+    ]
+    assert main(command) == 1
+    assert "move or delete this one" in capsys.readouterr().err
+    assert (server.cache / "UCLA26.mat").read_bytes() == b"mine"
+    (server.cache / "UCLA26.mat").unlink()
+    assert main(command) == 0
     assert server.requests == ["/mirror/UCLA26.mat"]
     assert facebook100("UCLA26").num_nodes == 4
 
@@ -71,6 +82,7 @@ def test_a_damaged_copy_is_replaced_from_a_mirror(server):
     [
         (lambda server: server.files.update({"Caltech36.mat": clique(9)}), "SHA256"),
         (lambda server: server.files.clear(), "404"),
+        (lambda server: server.files.pop("Wisconsin87.mat"), "404"),
         (lambda server: setattr(server, "withheld", 100), "cannot download"),
     ],
 )
@@ -80,7 +92,7 @@ def test_a_failed_download_leaves_nothing(server, capsys, fault, message):
     error = capsys.readouterr().err
     assert message in error
     assert "Traceback" not in error
-    assert list(server.cache.iterdir()) == []
+    assert not server.cache.exists()
 
 
 @pytest.mark.parametrize(

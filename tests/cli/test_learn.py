@@ -1,6 +1,8 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -14,8 +16,9 @@ ROWS = np.random.default_rng(0).random((200, 16)).round(3)
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
+def files(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     np.savetxt("rows.csv", ROWS, "%.3f", ",")
     Path("ring.edges").write_text("a b\nb c\nc d\nd a\n")
 
@@ -118,7 +121,7 @@ def test_unfinished_work_never_serves_another_run(rounds, capsys, change):
 def test_damaged_unfinished_work_is_done_again(rounds, capsys):
     rounds[1][3] = interrupt
     assert main(["learn", "rows.csv", *LONG]) == 130
-    (kept,) = resuming.unfinished(Path("atoms.nc"))
+    (kept,) = Path("atoms.nc.state").glob("*.nc")
     kept.write_bytes(kept.read_bytes()[:1000])
     assert main(["learn", "rows.csv", *LONG]) == 0
     assert "is damaged, so it is done again" in capsys.readouterr().err
@@ -159,7 +162,7 @@ def test_one_column_is_cut_into_windows(handed, capsys):
     np.savetxt("series.txt", ROWS[:, 0])
     main(["learn", "series.txt"])
     assert handed["source"].shape == (169, 32)
-    assert "windows of 32" in capsys.readouterr().err
+    assert "windows of 32" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -223,3 +226,103 @@ def test_a_wrong_shape_is_refused_before_training(arguments, message, capsys):
     assert main(["learn", *arguments.split(), *SMALL]) == 1
     assert message in capsys.readouterr().err
     assert not written()
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+STORED = Path(__file__).parents[1] / "fixtures" / "v2"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("learn rows.csv --out result.nc --force", "never replaced"),
+        ("learn rows.csv --out mine.nc --force", "never replaced"),
+        ("learn data.nc --out data.nc --force", "is an input"),
+        ("learn x-atoms.png --out x.nc --force", "is an input"),
+        ("learn rows.csv --out dictionary.nc", "--force"),
+        ("learn rows.csv --out running.nc --force", "the work of a sweep"),
+        ("learn rows.csv --out a/b --batch-size 1000000000", "batch_size must be at most"),
+        ("learn rows.csv --out a/b --rank 1000000 --samples 1e12", "rank must be at most 2,048"),
+        ("learn rows.csv --out a/b --rank 4 --samples 1e12", "samples must be at most"),
+        ("learn rows.csv --out a/b --samples inf", "whole number"),
+        ("learn rows.csv --out a/b --largest-component", "applies to a graph"),
+        ("learn wild.csv --out a/b --rank 4 --samples 4000", "vastly larger"),
+        ("learn wild.csv --out kept.nc --rank 4 --samples 4000 --force", "vastly larger"),
+        ("inspect mine.nc", "found no numbers"),
+        ("inspect result.nc --header", "takes no flags"),
+    ],
+)
+def test_a_command_that_fails_changes_nothing(monkeypatch, capsys, arguments, message):
+    monkeypatch.setattr(resuming, "SAVE_SECONDS", 0)
+    for name in ("result.nc", "dictionary.nc"):
+        shutil.copyfile(STORED / name, name)
+    shutil.copytree(STORED / "result.nc.state", "running.nc.state")
+    for name in ("data.nc", "x-atoms.png"):
+        shutil.copyfile("rows.csv", name)
+    Path("kept.nc.state").mkdir()
+    for name in ("mine.nc", "kept.nc.state/a.tmp", f"kept.nc.state/learned-{32 * 'a'}.nc"):
+        Path(name).write_text("mine")
+    if "wild" in arguments:
+        np.savetxt("wild.csv", [*np.tile(ROWS, (15, 1)), 1e60 * ROWS[0]], "%g", ",")
+    before = contents()
+    assert main(arguments.split()) == 1
+    assert message in capsys.readouterr().err
+    assert contents() == before
+
+
+def test_an_interrupted_run_never_replaces_a_result_that_came_meanwhile(rounds, capsys):
+    rounds[1][3] = interrupt
+    assert main(["learn", "rows.csv", *LONG]) == 130
+    shutil.copyfile(STORED / "result.nc", "atoms.nc")
+    before = contents()
+    assert main(["learn", "rows.csv", *LONG]) == main(["learn", "rows.csv", *LONG, "--force"]) == 1
+    assert "never replaced" in capsys.readouterr().err
+    assert contents() == before
+
+
+def test_a_users_state_folder_is_left_and_no_path_is_saved(rounds, tmp_path):
+    Path("atoms.nc.state").mkdir()
+    Path("atoms.nc.state/notes.tmp").write_text("mine")
+    assert main(["learn", str(tmp_path / "rows.csv"), *SMALL, "--out", f"{tmp_path}/atoms.nc"]) == 0
+    assert written() == {"atoms.nc", "atoms.nc.state", "atoms.nc.state/notes.tmp"}
+    saved = Path("atoms.nc").read_bytes()
+    assert tmp_path.name.encode() not in saved and b"rows.csv" not in saved
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "flags"),
+    [
+        ("kite.edges", "-k 3 --chain glauber --paths --largest-component"),
+        ("rows.csv", "--skip-rows 9 --column 2 --column 5 --window 8"),
+    ],
+)
+def test_resuming_goes_on_with_what_was_saved(rounds, capsys, file, flags):
+    Path("kite.edges").write_text("1 2\n2 3\n3 1\n3 4\n4 5\n6 7\n7 8\n")
+    assert main(["learn", file, *flags.split(), *SMALL, "--out", "a.nc"]) == 0
+    resume = ["learn", file, "--resume", "a.nc", "--samples", "2000"]
+    assert main([*resume, "--out", "b.nc"]) == 0
+    assert main([*resume, "--out", "c.nc", *flags.split()]) == 0
+    xr.testing.assert_identical(xr.load_dataset("b.nc"), xr.load_dataset("c.nc"))
+    if file == "kite.edges":
+        graph = dj.read_graph(file).largest_component()
+        chain = dj.GlauberChain(graph, 3, paths=True)
+        for source in (graph, chain):
+            expected = Dictionary.load("a.nc").train(source, 2000)
+            np.testing.assert_array_equal(Dictionary.load("b.nc").atoms, expected.atoms)
+        assert main([*resume, "--out", "d.nc", "--chain", "pivot"]) == 1
+        assert "has chain = glauber" in capsys.readouterr().err
+
+
+@pytest.mark.xfail(strict=True)
+def test_resuming_matches_a_tables_columns_by_name(rounds):
+    table = pd.DataFrame(ROWS).add_prefix("band")
+    table.to_csv("named.csv", index=False)
+    table.iloc[:, ::-1].to_csv("turned.csv", index=False)
+    assert main(["learn", "named.csv", *SMALL, "--out", "a.nc"]) == 0
+    assert main(["learn", "turned.csv", *SMALL, "--resume", "a.nc", "--out", "b.nc"]) == 0
+    expected = Dictionary.load("a.nc").train(ROWS, 2000)
+    np.testing.assert_array_equal(Dictionary.load("b.nc").atoms, expected.atoms)

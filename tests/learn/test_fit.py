@@ -6,6 +6,7 @@ import pickle
 
 import chex
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 import scipy.sparse
@@ -86,7 +87,7 @@ def test_codes_and_objective_are_in_the_units_of_the_data(unit):
 
 def test_curve_scores_rows_that_training_never_sees(trained):
     rows = planted()
-    feed = sources.open_feed(rows, None, sources.HOLDOUT, 0)
+    feed = sources.open_feed(rows, sources.HOLDOUT, 0)
     held = np.delete(np.arange(len(rows)), feed.training)
     last = trained.curve.isel(samples=-1)
     misfit = np.linalg.norm(rows[held] - trained.reconstruct(rows[held]))
@@ -206,14 +207,14 @@ def test_a_loaded_dictionary_trains_on_as_the_original_does(method, tmp_path):
 def test_the_file_opens_with_xarray_alone(trained, saved):
     with xr.open_dataset(saved) as data:
         np.testing.assert_array_equal(data["atoms"].transpose("feature", "atom"), trained.atoms)
-        assert (data.attrs["format_version"], data.attrs["trained_samples"]) == (2, 8192)
+        assert (data.attrs["format_version"], data.attrs["trained_samples"]) == (3, 8192)
         assert json.loads(data.attrs["settings"])["rank"] == 4
 
 
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("format_version", 3, "format version 3.*upgrade"),
+        ("format_version", 4, "format version 4.*upgrade"),
         ("format_version", "one", "damaged"),
         ("depjax_kind", "result", "not a depjax dictionary"),
         ("settings", "{", "damaged"),
@@ -317,3 +318,36 @@ def test_mistakes_are_named(source, options, message):
 def test_rows_of_another_length_are_refused(trained):
     with pytest.raises(ValueError, match="16 features, but these rows have 5"):
         trained.encode(np.ones((16, 5)))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("names", [list("abcdefghijklmnop"), list(range(16))])
+def test_a_tables_columns_are_matched_by_name(trained, tmp_path, names):
+    table = pd.DataFrame(planted(), columns=names)
+    turned = table[[*names[5:], *names[:5]]]
+    fit(table, 4, samples=8192).save(tmp_path / "named.nc")
+    named = Dictionary.load(tmp_path / "named.nc")
+    np.testing.assert_array_equal(named.atoms, trained.atoms)
+    np.testing.assert_array_equal(named.encode(turned), trained.encode(planted()))
+    np.testing.assert_array_equal(named.encode(turned.iloc[1]), trained.encode(planted()[1]))
+    rebuilt = np.roll(trained.reconstruct(planted()), -5, axis=1)
+    np.testing.assert_array_equal(named.reconstruct(turned), rebuilt)
+    assert named.objective(turned) == trained.objective(planted())
+    twin = Dictionary.load(tmp_path / "named.nc").partial_fit(planted()).train(planted(), 500)
+    named.partial_fit(turned).train(iter([turned]), 500)
+    np.testing.assert_array_equal(named.atoms, twin.atoms)
+
+
+def test_a_table_with_other_columns_is_refused():
+    table = pd.DataFrame(planted(100)).add_prefix("a")
+    with pytest.raises(ValueError, match="they lack 'a0'"):
+        fit(table, 4, samples=0).encode(table.add_prefix("b"))
+
+
+def test_saving_replaces_only_a_dictionary(trained, saved, tmp_path):
+    trained.save(saved)
+    xr.Dataset({"mine": 1.0}).to_netcdf(path := tmp_path / "mine.nc", engine="h5netcdf")
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="never replaced"):
+        trained.save(path)
+    assert path.read_bytes() == before

@@ -66,10 +66,8 @@ def test_scores_are_the_means_over_chords_and_put_the_bridges_first(dictionary):
     np.testing.assert_allclose(scores, [np.mean(expected[tuple(e)] or 0) for e in edges], atol=1e-4)
 
 
-def test_results_keep_the_node_numbers_of_a_disconnected_graph(dictionary):
-    graph = dj.Graph.from_edges([(0, 1), *(np.array(CLIQUES + FALSE_EDGES) + 3)])
-    with pytest.warns(DepjaxWarning, match="largest component"):
-        chain = dj.PivotChain(graph, K)
+def test_results_keep_the_node_numbers_of_a_graph_with_isolated_nodes(dictionary):
+    chain = dj.PivotChain(dj.Graph.from_edges(np.array(CLIQUES + FALSE_EDGES) + 3), K)
     whole = dj.PivotChain(GRAPH, K)
     weights = reconstruct_network(dictionary, chain, 500).toarray()
     expected = reconstruct_network(dictionary, whole, 500).toarray()
@@ -78,9 +76,18 @@ def test_results_keep_the_node_numbers_of_a_disconnected_graph(dictionary):
     np.testing.assert_array_equal(edges, rank_edges(dictionary, whole, 500).edges + 3)
 
 
-def test_too_few_samples_get_a_notice(dictionary):
-    with pytest.warns(DepjaxWarning, match="never a chord"):
+def test_every_component_is_ranked(dictionary):
+    edges, _, visits = rank_edges(dictionary, dj.PivotChain(dj.Graph.from_edges(CLIQUES), K), 2048)
+    assert sorted(map(tuple, edges)) == CLIQUES
+    assert visits.all()
+
+
+def test_too_few_samples_are_refused_and_a_lack_of_cycles_is_pointed_out(dictionary):
+    with pytest.raises(ValueError, match="never a chord in 1 samples"):
         rank_edges(dictionary, dj.PivotChain(GRAPH, K), 1)
+    tree = dj.Graph.from_edges([(i // 2, i) for i in range(1, 12)])
+    with pytest.warns(DepjaxWarning, match="few short cycles"):
+        assert not rank_edges(dictionary, dj.PivotChain(tree, K), 100).scores.any()
 
 
 @pytest.mark.parametrize(
@@ -96,14 +103,3 @@ def test_too_few_samples_get_a_notice(dictionary):
 def test_refusals(dictionary, source, options, error, message):
     with pytest.raises(error, match=message):
         rank_edges(dictionary, source, **options)
-
-
-@pytest.mark.parametrize("function", [reconstruct_network, rank_edges])
-def test_codes_that_are_not_optimal_are_reported(dictionary, function, monkeypatch):
-    def unconverged(*arguments, code_rows=network.code_rows):
-        codes, residuals, losses = code_rows(*arguments)
-        return codes, residuals.at[0].set(np.nan), losses
-
-    monkeypatch.setattr(network, "code_rows", unconverged)
-    with pytest.warns(DepjaxWarning, match="not optimal"):
-        function(dictionary, dj.PivotChain(GRAPH, K), 2048)

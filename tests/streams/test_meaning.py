@@ -141,7 +141,7 @@ def test_a_shuffled_count_beside_a_plain_one_is_refused():
 
 
 def test_chunks_follow_the_columns_of_the_first():
-    feed = open_feed(iter([TABLE, TABLE[SHUFFLED]]), None, 0, 0)
+    feed = open_feed(iter([TABLE, TABLE[SHUFFLED]]), 0, 0)
     np.testing.assert_array_equal(feed.matrix, np.vstack([P, P]))
 
 
