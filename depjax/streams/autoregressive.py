@@ -1,9 +1,10 @@
 """Gaussian autoregressions, started from their stationary law.
 
 Their states are unbounded, so the supremum in (10) is 1 at every lag and they have no `delta`.
-They have no finite `law` either, so a sweep measures against a `Reference` sample.
+Their `law` is a quadrature rule.
 """
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -13,13 +14,14 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import Axis, BlockStream
+from depjax.base import Axis
 from depjax.base.axis import cells, lift
 from depjax.base.checks import integer, real, require
-from depjax.streams.finite.labels import as_square, in_order, state_labels
+from depjax.streams.finite.labels import as_square, in_order, labels_of, state_labels
+from depjax.streams.gaussian import GaussianStream
 
 
-class AutoRegressive(BlockStream):
+class AutoRegressive(GaussianStream):
     """AR(1) in each coordinate, with a law N(μ, σ²) that does not depend on the correlation a.
 
         x_{t+1} = μ + a·(x_t − μ) + σ·√(1 − a²)·ε_{t+1},    ε ~ N(0, I).
@@ -53,6 +55,7 @@ class AutoRegressive(BlockStream):
             self.correlation,
         )
         self.shape = lift(lambda one: tuple(integer("shape", n) for n in np.ravel(one)), shape)
+        scale = lift(lambda one: in_order("scale", one, labels_of(next(cells(mean)))), scale)
         self.mean = real("mean", mean, array=True)
         self.scale = real("scale", scale, at_least=0, array=True)
         for name, value in [("mean", self.mean), ("scale", self.scale)]:
@@ -75,12 +78,20 @@ class AutoRegressive(BlockStream):
         return self.mean + self.scale * state, state
 
     @property
+    def _dimension(self) -> int:
+        return math.prod(self.shape)
+
+    def _from_standard(self, points: Array) -> Array:
+        mean, scale = (jnp.broadcast_to(x, (1, *self.shape)) for x in (self.mean, self.scale))
+        return mean + scale * points.reshape(len(points), *self.shape)
+
+    @property
     def relaxation_time(self) -> Any:
         """1 / (1 − |a|)."""
         return lift(lambda a: 1 / (1 - abs(a)), self.correlation)
 
 
-class VectorAutoRegressive(BlockStream):
+class VectorAutoRegressive(GaussianStream):
     """The VAR(p) process in d dimensions.
 
         x_{t+1} = μ + Σ_{j=1..p} A_j·(x_{t+1−j} − μ) + ε_{t+1},    ε ~ N(0, Σ).
@@ -131,6 +142,14 @@ class VectorAutoRegressive(BlockStream):
         centred = jnp.asarray(self.process.coefficients) @ state + noise
         return self.mean + centred, jnp.concatenate([centred, state[: -len(centred)]])
 
+    @property
+    def _dimension(self) -> int:
+        return len(self.process.covariance)
+
+    def _from_standard(self, points: Array) -> Array:
+        centred = jnp.matmul(points, self.process._sample_root, precision="highest")
+        return jnp.broadcast_to(self.mean, (1, self._dimension)) + centred
+
     def stationary_covariance(self) -> np.ndarray:
         """The covariance of one sample, which solves a discrete Lyapunov equation."""
         if isinstance(self.process, Axis):
@@ -151,6 +170,7 @@ class _Process(eqx.Module):
     covariance: np.ndarray
     _noise_root: np.ndarray
     _state_root: np.ndarray
+    _sample_root: np.ndarray
     _relaxation_time: float
 
     def __init__(self, coefficients: Any, covariance: Any) -> None:
@@ -177,7 +197,8 @@ class _Process(eqx.Module):
             )
         padded = np.pad(covariance, (0, size - d))
         self._noise_root = _root(covariance)
-        self._state_root = _root(scipy.linalg.solve_discrete_lyapunov(companion, padded))
+        stationary = scipy.linalg.solve_discrete_lyapunov(companion, padded)
+        self._state_root, self._sample_root = _root(stationary), _root(stationary[:d, :d])
         self._relaxation_time = 1 / (1 - radius)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from depjax.base import trees
-from depjax.base.checks import integer, real, warn
+from depjax.base.checks import integer, real
 from depjax.streams import Batched, Reference
 from depjax.streams.sampling import as_block_stream, offers
 from depjax.testing.contract import (
@@ -55,8 +55,8 @@ def check_stream(
         √(2·V·d/n) + 7·d/(3·(n − 1)),    d = log(4·32/10⁻⁶),
 
     of the mean under `law`. A stream that follows its law after `burn_in` steps therefore fails
-    with probability at most 10⁻⁶. With the default n, errors below 0.01 always pass. It warns
-    if the bound is too wide to tell laws apart.
+    with probability at most 10⁻⁶. With the default n, errors below 0.01 always pass. A law with
+    `law_replicates` is allowed its own error as well: five standard errors of their means.
 
     Args:
         stream: A `Stream`, or any object with its `init` and `step`.
@@ -68,6 +68,7 @@ def check_stream(
 
     Raises:
         AssertionError: With what to mend.
+        ValueError: If `runs` and `tolerance` make the bound too wide to tell laws apart.
 
     Examples:
         >>> import depjax as dj
@@ -88,8 +89,8 @@ def check_stream(
         if law is not None:
             _check_table(law[0], law[1], samples, indices)
             trial = functools.partial(_run_averages, burn_in=burn_in, runs=runs)
-            averages, expected = compiled("the stream", trial, cell, params)
-            _check_means(averages, expected, tolerance)
+            averages, expected, error = compiled("the stream", trial, cell, params)
+            _check_means(averages, expected, tolerance + 5 * error)
 
 
 def _step(stream: Any, params: PyTree, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
@@ -152,8 +153,8 @@ def _features(table: PyTree, weights: Array) -> Callable[[PyTree], Array]:
     )
 
 
-def _run_averages(stream: Any, params: PyTree, burn_in: int, runs: int) -> tuple[Array, Array]:
-    """Each run's mean of the features, and their mean under the law."""
+def _run_averages(stream: Any, params: PyTree, burn_in: int, runs: int) -> tuple[Array, ...]:
+    """Each run's mean of the features, their mean under the law, and that mean's error."""
     table, weights = stream.law(params)
     features, leaps = _features(table, jnp.asarray(weights)), -(-burn_in // _STRIDE) + _KEPT
 
@@ -171,7 +172,12 @@ def _run_averages(stream: Any, params: PyTree, burn_in: int, runs: int) -> tuple
     # Each run keeps other samples of each stride, so that a periodic stream shows all its phases.
     keys, picks = random_keys(2, runs), np.random.default_rng(3).integers(_STRIDE, size=runs)
     averages = jax.lax.map(run, (keys, picks), batch_size=256)
-    return averages, weights @ jax.vmap(features)(table)
+    error = jnp.zeros(())
+    if offers(stream, "law_replicates"):
+        tables, shares = stream.law_replicates(params)
+        means = jax.vmap(lambda rows, w: w @ jax.vmap(features)(rows))(tables, shares)
+        error = means.std(0, ddof=1).max() / np.sqrt(len(means))
+    return averages, weights @ jax.vmap(features)(table), error
 
 
 def _check_means(averages: np.ndarray, expected: np.ndarray, tolerance: float) -> None:
@@ -187,4 +193,7 @@ def _check_means(averages: np.ndarray, expected: np.ndarray, tolerance: float) -
         "if the stream starts away from its law and mixes slowly",
     )
     if bound.min() >= 0.5:
-        warn(f"the law could not be checked: {n} runs at this tolerance let almost any pass")
+        raise ValueError(
+            f"the law could not be checked: {n} runs at this tolerance let almost any law pass; "
+            "raise runs, or lower tolerance"
+        )

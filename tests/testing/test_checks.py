@@ -265,5 +265,5 @@ def test_a_check_that_could_not_look_says_so():
     tiny = dj.Problem(lambda w, x: 50 * (w - x) ** 2, 0.0, dj.Box(0, 1e-3), smoothness=1.0)
     with pytest.warns(dj.base.DepjaxWarning, match="smoothness could not be checked"):
         check_problem(tiny, dj.IID([1.0]))
-    with pytest.warns(dj.base.DepjaxWarning, match="law could not be checked"):
+    with pytest.raises(ValueError, match="law could not be checked"):
         check_stream(dj.IID([0.0, 1.0]), runs=16)
