@@ -1,23 +1,37 @@
 """What the benchmark problems share: their constants, and the checks on a user's data."""
 
-from collections.abc import Callable
-from typing import Any
+import copy
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
 
+import equinox as eqx
 import numpy as np
+from jaxtyping import ArrayLike, PyTree
 
-from depjax.base import Axis
-from depjax.base.axis import lift
+from depjax.base import Axis, Stream
+from depjax.base.axis import find_axes, lift
 from depjax.base.checks import real
+from depjax.problems.laws import Table, fixed_law, has_rows_like, is_unbounded, same_law
 from depjax.problems.problem import Problem
+from depjax.streams.finite.labels import Labels, in_order, labels_of
+
+Constants = dict[str, PyTree]
+"""Values for the fields of a problem that depend on the law, by the fields' names."""
+AnyProblem = TypeVar("AnyProblem", bound=Problem)
 
 
 class Benchmark(Problem):
     """A problem that knows the constants of the paper's assumptions.
 
+    The constants describe the law that the problem was built for. `under(stream)` gives those of
+    a stream's law, and a sweep calls it for you.
+
     Attributes:
         gradient_bound: L, with ‖G(θ, x)‖ ≤ L on the set (Assumption 2.3(ii)).
         gradient_lipschitz: L₁, a Lipschitz constant of every G(·, x) (Assumption 2.1).
-        minimum: inf φ if `solution` is known, and a lower bound on it otherwise.
+        minimum: inf φ if `solution` is known, and otherwise a lower bound on it, or None.
         solution: A global minimiser, or None.
     """
 
@@ -25,6 +39,76 @@ class Benchmark(Problem):
     gradient_lipschitz: Any
     minimum: Any
     solution: Any
+    _law: Table | None = eqx.field(default=None, kw_only=True)
+    _stated_solution: PyTree = eqx.field(default=None, kw_only=True)
+    """The solution as it was built, by which a measure notices one that was typed for that law."""
+
+    _lowest: ClassVar[float | None] = None
+    """A lower bound on φ under every law."""
+    _is_even: ClassVar[bool] = False
+    """Whether φ(−θ) = φ(θ), so that the negative of a solution is one too."""
+
+    def _constants(self, law: Table) -> Constants:
+        """The constants for a law on samples that are shaped like the problem's own."""
+        return self._unknown()
+
+    def _unknown(self) -> Constants:
+        """The constants that hold under every law on the problem's own samples."""
+        return {"solution": None, "minimum": self._lowest, "smoothness": self.gradient_lipschitz}
+
+    def _accepts(self, law: Table) -> bool:
+        """Whether the law's samples are ones that the loss takes."""
+        states = getattr(self, "states", ())
+        return has_rows_like(law, states if isinstance(states, tuple) else (states,))
+
+    def _build_for(self, law: Table | None, constants: Constants) -> None:
+        """End a constructor: store the constants of the problem's own law."""
+        for name, value in constants.items():
+            setattr(self, name, value)
+        self._law, self._stated_solution = law, self.solution
+
+    def _is_solved_for(self, stream: Stream) -> bool:
+        is_ours = type(self).under is Benchmark.under
+        return is_ours and same_law(fixed_law(self, stream), self._law)
+
+    def under(self, stream: Stream) -> Self:
+        """The problem with the constants of this stream's law. See `Problem.under`."""
+        refuse_axes(self, stream)
+        law = fixed_law(self, stream)
+        if same_law(law, self._law):
+            return self
+        if not has_built_in_loss(self):
+            return with_fields(self, {"solution": None, "minimum": None, "_law": None})
+        if law is None or not self._accepts(law):
+            return with_fields(self, self._unknown() | {"_law": None})
+        constants = self._constants(law)
+        if not constants["smoothness"]:  # f is flat, and a smoothness must be positive
+            constants["smoothness"] = self.smoothness
+        if is_unbounded(stream):
+            constants |= {"gradient_bound": math.inf, "gradient_lipschitz": math.inf}
+        return with_fields(self, constants | {"_law": law})
+
+
+def has_built_in_loss(problem: Problem) -> bool:
+    """False for a user's subclass that changes f, to which the built-in solvers do not apply."""
+    kind = type(problem)
+    ours = next(base for base in kind.__mro__ if base.__module__.startswith("depjax.problems."))
+    members = "loss", "gradient", "objective"
+    return all(getattr(kind, name) is getattr(ours, name) for name in members)
+
+
+def refuse_axes(problem: Problem, stream: Stream) -> None:
+    """`under` is about one law."""
+    if axes := find_axes((problem, stream)):
+        raise ValueError(f"under takes no axes, but got {list(axes)}; give each one value")
+
+
+def with_fields(problem: AnyProblem, fields: Mapping[str, PyTree]) -> AnyProblem:
+    """A copy of the problem with other values in some of its fields."""
+    changed = copy.copy(problem)
+    for name, value in fields.items():
+        object.__setattr__(changed, name, value)
+    return changed
 
 
 def derive(function: Callable[..., Any], *values: Any) -> Any:
@@ -74,14 +158,32 @@ def all_or_none(**data: Any) -> bool:
     return not missing
 
 
-def second_moment(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Σ w_i·a_i·a_iᵀ."""
-    return rows.T @ (weights[:, None] * rows)
+def in_state_order(labels: Labels, **inputs: ArrayLike) -> list[ArrayLike]:
+    """Each input with its rows in the order of the states' `labels`.
+
+    Inputs that these labels cannot place go by position, so they must agree with each other.
+    """
+    placed = {name: in_order(name, value, labels) for name, value in inputs.items()}
+    orders = {name: order for name, value in placed.items() if (order := labels_of(value))}
+    for (first, one), (second, other) in itertools.combinations(orders.items(), 2):
+        if one != other and not set(one).isdisjoint(other):
+            raise ValueError(
+                f"{first} and {second} list their labels differently, and the states have no such "
+                "labels to go by; label the states too, or put both in the order of the states"
+            )
+    return list(placed.values())
 
 
-def top_eigenvalue(matrices: np.ndarray) -> float:
-    """The largest eigenvalue of a symmetric matrix, or of any in a stack."""
-    return float(np.linalg.eigvalsh(matrices).max())
+def in_axis_order(name: str, value: ArrayLike, labels: Labels, axis: int) -> ArrayLike:
+    """`in_order` along a later axis, for a table that keeps its labels along the others."""
+    own = labels_of(value, axis)
+    if own is None:
+        return value
+    import pandas as pd  # loaded already, since the table has labels
+
+    places = in_order(name, pd.Series(range(len(own)), pd.Index(own)), labels)
+    index = (slice(None),) * axis + (np.asarray(places),)
+    return getattr(value, "iloc", value)[index]  # type: ignore[index]
 
 
 def unit_rows(rng: np.random.Generator, *shape: int) -> np.ndarray:

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array
 
 from depjax.base.checks import real
-from depjax.problems.benchmark import Benchmark, derive, second_moment
-from depjax.problems.linear import fixed_point
+from depjax.problems.algebra import second_moment
+from depjax.problems.benchmark import Benchmark, Constants, derive
+from depjax.problems.laws import Table
 from depjax.problems.policy import Moves, PolicyEvaluation
 from depjax.problems.problem import Problem
 
@@ -43,30 +44,40 @@ class TDC(Benchmark):
         if not isinstance(task, PolicyEvaluation):
             raise TypeError(f"task must be one PolicyEvaluation; got {task!r:.60}")
         self.task, self.ratio = task, real("ratio", ratio, above=0)
-        gram = second_moment(task.features, task.stream.chain.stationary())
+        Problem.__init__(self, init=_with_helper(task.init))
+        law = task.stream._table()
+        self._build_for(law, self._constants(law))
 
-        def slope(a: np.ndarray, eta: float) -> float:
+    def _accepts(self, law: Table) -> bool:
+        return self.task._accepts(law)
+
+    def _constants(self, law: Table) -> Constants:
+        task, step = self.task, self.task._mean_step(law)
+        gram = second_moment(task.features, step.visits)
+        here, there = task._ends_of(law.columns)
+        lengths, onward = np.linalg.norm(here, axis=1), np.linalg.norm(there, axis=1)
+        scale = lengths * task._ratios(law.columns)
+
+        def slope(gamma: float, eta: float) -> float:
+            a = step.matrix(gamma)
             return float(np.linalg.norm(np.block([[a, gram - a.T], [eta * a, eta * gram]]), 2))
 
-        def with_helper(point: np.ndarray | None) -> np.ndarray | None:
-            return None if point is None else np.stack([point, np.zeros_like(point)])
-
-        Problem.__init__(
-            self, init=with_helper(task.init), smoothness=derive(slope, task._hessian, self.ratio)
-        )
-        here, there = (np.linalg.norm(task.features[s], axis=1) for s in task.stream.pairs)
-        scale = here * (1 if task._importance is None else task._importance[task.stream.pairs])
-
-        def steepest(td: float, gamma: float, eta: float) -> float:
+        def steepest(gamma: float, eta: float) -> float:
             """A bound from the norms of the four blocks of each move's matrix."""
-            blocks = [[td, gamma * (scale * there).max()], [eta * td, eta * (scale * here).max()]]
-            return float(np.linalg.norm(blocks, 2))
+            td = (scale * np.linalg.norm(here - gamma * there, axis=1)).max()
+            top, bottom = gamma * (scale * onward).max(), eta * (scale * lengths).max()
+            return float(np.linalg.norm([[td, top], [eta * td, bottom]], 2))
 
-        self.gradient_lipschitz = derive(
-            steepest, task.gradient_lipschitz, task.discount, self.ratio
-        )
-        self.gradient_bound, self.minimum = math.inf, None
-        self.solution = derive(lambda a: with_helper(fixed_point(a, task._offset)), task._hessian)
+        def solution(gamma: float) -> np.ndarray | None:
+            return _with_helper(step.equations(gamma).solve())
+
+        return {
+            "smoothness": derive(slope, task.discount, self.ratio),
+            "gradient_bound": math.inf,
+            "gradient_lipschitz": derive(steepest, task.discount, self.ratio),
+            "minimum": None,
+            "solution": derive(solution, task.discount),
+        }
 
     @property
     def stream(self) -> Moves:
@@ -79,3 +90,7 @@ class TDC(Benchmark):
         guess = jnp.sum(here * params[1])
         main = self.task.discount * guess * there - error * here
         return importance * jnp.stack([main, self.ratio * (guess - error) * here])
+
+
+def _with_helper(point: np.ndarray | None) -> np.ndarray | None:
+    return None if point is None else np.stack([point, np.zeros_like(point)])

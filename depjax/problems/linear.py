@@ -5,12 +5,21 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
 from jaxtyping import Array
 
-from depjax.problems.benchmark import Benchmark, all_or_none, as_data, as_design, as_weights
+from depjax.problems.algebra import Equations
+from depjax.problems.benchmark import (
+    Benchmark,
+    Constants,
+    all_or_none,
+    as_data,
+    as_design,
+    as_weights,
+    in_axis_order,
+)
+from depjax.problems.laws import Table
 from depjax.problems.problem import Problem
-from depjax.streams.finite.labels import beside
+from depjax.streams.finite.labels import beside, in_order, labels_of
 
 
 class LinearApproximation(Benchmark):
@@ -22,13 +31,14 @@ class LinearApproximation(Benchmark):
     `solution`, or `GradientMapping`, which is ‖Āθ − b̄‖. Small steps converge if every eigenvalue
     of Ā has a positive real part. The `states` are (matrices, offsets).
 
-    The `smoothness` ‖Ā‖ and the `solution` assume the law `weights`. If Ā is singular, the
-    solution is the shortest, or None if there is none.
+    The `smoothness` is ‖Ā‖. If Ā is singular, `solution` is the shortest solution, or None if
+    there is none.
 
     Args:
         matrices: A(x), with shape (states, d, d). The default has 8 states and d = 3.
         offsets: b(x), with shape (states, d).
-        weights: The stream's stationary law on the states. By default it is uniform.
+        weights: The law on the states that the attributes describe, by default the uniform one.
+            A sweep uses its stream's law instead.
         init: θ_1, by default 0.
 
     Examples:
@@ -45,53 +55,36 @@ class LinearApproximation(Benchmark):
         if not all_or_none(matrices=matrices, offsets=offsets):
             rng = np.random.default_rng(0)
             matrices, offsets = np.eye(3) + rng.normal(0, 0.5, (8, 3, 3)), rng.normal(size=(8, 3))
-        offsets, weights = (
-            beside("offsets", offsets, matrices),
-            beside("weights", weights, matrices),
-        )
+        equations, unknowns = labels_of(matrices, 1), labels_of(matrices, 2)
+        if equations and unknowns and set(equations) == set(unknowns):
+            unknowns = equations  # equation i moves unknown i
+        weights = beside("weights", weights, matrices if labels_of(matrices) else offsets)
+        offsets = beside("offsets", in_axis_order("offsets", offsets, equations, 1), matrices)
+        matrices = in_order("matrices", matrices, unknowns, 2)
+        init = in_order("init", init, unknowns)
         offsets = as_data("offsets", offsets, "states", "dimension")
         states, dimension = offsets.shape
         matrices = as_design("matrices", matrices, states, dimension, dimension)
         weights = as_weights(weights, states)
-        mean = as_design("the mean of matrices", np.tensordot(weights, matrices, 1), "d", "d")
+        as_design("the mean of matrices", np.tensordot(weights, matrices, 1), "d", "d")
         Problem.__init__(
-            self,
-            init=np.zeros(dimension) if init is None else as_data("init", init, dimension),
-            smoothness=float(np.linalg.norm(mean, 2)),
+            self, init=np.zeros(dimension) if init is None else as_data("init", init, dimension)
         )
         self.states = (matrices, offsets)
-        self.gradient_bound = math.inf
-        self.gradient_lipschitz = float(np.linalg.norm(matrices, 2, axis=(1, 2)).max())
-        self.minimum, self.solution = None, fixed_point(mean, weights @ offsets)
+        law = Table(self.states, weights)
+        self._build_for(law, self._constants(law))
+
+    def _constants(self, law: Table) -> Constants:
+        matrices, offsets = (np.asarray(x, float) for x in law.columns)
+        mean, sizes = (np.tensordot(law.weights, x, 1) for x in (matrices, np.abs(matrices)))
+        return {
+            "smoothness": float(np.linalg.norm(mean, 2)),
+            "gradient_bound": math.inf,
+            "gradient_lipschitz": float(np.linalg.norm(matrices, 2, axis=(1, 2)).max()),
+            "minimum": None,
+            "solution": Equations(mean, law.weights @ offsets, sizes, np.eye(len(mean))).solve(),
+        }
 
     def gradient(self, params: Array, sample: tuple[Array, Array]) -> Array:
         matrix, offset = sample
         return jnp.sum(matrix * params[None, :], axis=1) - offset
-
-
-def fixed_point(
-    matrix: np.ndarray, offset: np.ndarray, radius: float = math.inf
-) -> np.ndarray | None:
-    """Where projected steps along b − Aθ stand still in a ball, or None if they do nowhere.
-
-    That is the shortest solution of Aθ = b if it fits, and else (A + νI)⁻¹b on the sphere, ν > 0.
-    """
-
-    def point(shift: float) -> np.ndarray:
-        return np.linalg.lstsq(matrix + shift * np.eye(len(offset)), offset, rcond=1e-14)[0]
-
-    def fixed(shift: float) -> np.ndarray | None:
-        found = point(shift)
-        residual = np.linalg.norm(matrix @ found + shift * found - offset)
-        return found if residual <= 1e-8 * (size * np.linalg.norm(found) + pull) else None
-
-    size, pull = np.linalg.norm(matrix, 2), np.linalg.norm(offset)
-    largest = size + 2 * pull / radius
-    least = 0.0 if fixed(0.0) is not None else 1e-12 * largest  # b pulls along a flat direction
-    if np.linalg.norm(point(least)) <= radius:
-        return fixed(0.0)
-    return fixed(
-        scipy.optimize.brentq(
-            lambda shift: np.linalg.norm(point(shift)) - radius, least, largest, xtol=1e-300
-        )
-    )

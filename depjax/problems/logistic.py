@@ -12,18 +12,20 @@ from jaxtyping import Array
 
 from depjax.base import Axis
 from depjax.base.checks import as_array, holds_numbers, real
+from depjax.problems.algebra import principal_axes, second_moment
 from depjax.problems.benchmark import (
     Benchmark,
+    Constants,
     all_or_none,
     as_data,
     as_design,
     as_weights,
     derive,
-    second_moment,
     unit_rows,
 )
+from depjax.problems.laws import Table
 from depjax.problems.problem import Problem
-from depjax.streams.finite.labels import beside
+from depjax.streams.finite.labels import beside, labels_of
 
 _NEWTON_STEPS = 200
 
@@ -36,17 +38,19 @@ class LogisticRegression(Benchmark):
     with the upper sign for the larger of the two labels. The `states` are (features, labels).
     Numeric labels stay as they are, so a stream of the original table serves too; text becomes ±1.
 
-    The `smoothness` λ_max(E aaᵀ)/4 + λ + 2κ, the `solution` and the `minimum` assume the law
-    `weights`. Where collinear features leave many minimisers, `solution` is the shortest. It is
-    None, and `minimum` a lower bound, if κ > 0, or if λ = 0 and a plane separates the labels,
-    so that there is no minimiser. L is infinite if λ > 0.
+    The `smoothness` is λ_max(E aaᵀ)/4 + λ + 2κ, and L is infinite if λ > 0. The `solution` comes
+    from Newton's method, and is accurate whatever the units of the columns. Where collinear
+    features leave many minimisers, it is the shortest. It is None if κ > 0, and also if λ = 0 and
+    a plane separates the labels, since no minimiser exists then. In both cases `minimum` is a
+    lower bound.
 
     Args:
         features: The vectors a, one a row. The default has 128 rows in 8 dimensions.
         labels: Any two numbers, truth values or strings, one for each row.
         l2: λ.
         nonconvex: κ.
-        weights: The stream's stationary law on the rows. By default it is uniform.
+        weights: The law on the rows that the attributes describe, by default the uniform one.
+            A sweep uses its stream's law instead.
 
     Examples:
         >>> from depjax.problems import LogisticRegression
@@ -60,6 +64,8 @@ class LogisticRegression(Benchmark):
     nonconvex: Any
     _threshold: float
 
+    _lowest = 0.0
+
     def __init__(
         self,
         features: Any = None,
@@ -70,7 +76,8 @@ class LogisticRegression(Benchmark):
     ) -> None:
         if not all_or_none(features=features, labels=labels):
             features, labels = _generate()
-        labels, weights = beside("labels", labels, features), beside("weights", weights, features)
+        weights = beside("weights", weights, features if labels_of(features) else labels)
+        labels = beside("labels", labels, features)
         features = as_design("features", features, "rows", "dimension")
         rows, dimension = features.shape
         labels, self._threshold = _two_labels(labels, rows)
@@ -78,33 +85,37 @@ class LogisticRegression(Benchmark):
         self.states = (features, labels)
         self.l2 = real("l2", l2, at_least=0)
         self.nonconvex = real("nonconvex", nonconvex, at_least=0)
+        Problem.__init__(self, init=np.zeros(dimension))
+        law = Table(self.states, weights)
+        self._build_for(law, self._constants(law))
 
-        _, spread, basis = np.linalg.svd(np.sqrt(weights)[:, None] * features, full_matrices=False)
-        kept = spread > spread[0] * max(rows, dimension) * np.finfo(float).eps
-        whiten = basis[kept].T / spread[kept]
-        signed = (np.sign(labels - self._threshold)[:, None] * features)[weights > 0] @ whiten
+    def _constants(self, law: Table) -> Constants:
+        (features, labels), weights = (np.asarray(x, float) for x in law.columns), law.weights
+        spread, basis = principal_axes(np.sqrt(weights)[:, None] * features)
+        whiten, signs = basis / spread, np.where(labels > self._threshold, 1.0, -1.0)
+        signed = (signs[:, None] * features)[weights > 0] @ whiten
 
         def fit(l2: float) -> tuple[np.ndarray | None, float]:
-            point, minimum = _minimise(signed, weights[weights > 0], l2 / spread[kept] ** 2)
+            point, minimum = _minimise(signed, weights[weights > 0], l2 / spread**2)
             return None if point is None else whiten @ point, minimum
 
-        bend = derive(lambda l2, kappa: l2 + 2 * kappa, self.l2, self.nonconvex)
-        Problem.__init__(
-            self,
-            init=np.zeros(dimension),
-            smoothness=derive(lambda extra: spread[0] ** 2 / 4 + extra, bend),
-        )
+        def bound(l2: float, kappa: float) -> float:
+            steepest = math.sqrt(27 / 64 * features.shape[1])  # the nonconvex penalty's, for κ = 1
+            return math.inf if l2 else longest + kappa * steepest
+
+        widest = float(spread.max(initial=0))
         longest = float(np.linalg.norm(features, axis=1).max())
-        steepest = math.sqrt(27 / 64 * dimension)  # the slope of the nonconvex penalty, for κ = 1
-        self.gradient_lipschitz = derive(lambda extra: longest**2 / 4 + extra, bend)
-        self.gradient_bound = derive(
-            lambda l2, kappa: math.inf if l2 else longest + kappa * steepest,
-            self.l2,
-            self.nonconvex,
-        )
+        bend = derive(lambda l2, kappa: l2 + 2 * kappa, self.l2, self.nonconvex)
         convex = derive(fit, self.l2)
-        self.minimum = derive(itemgetter(1), convex)
-        self.solution = derive(lambda kappa, one: None if kappa else one[0], self.nonconvex, convex)
+        return {
+            "smoothness": derive(lambda extra: widest**2 / 4 + extra, bend),
+            "gradient_lipschitz": derive(lambda extra: longest**2 / 4 + extra, bend),
+            "gradient_bound": derive(bound, self.l2, self.nonconvex),
+            "minimum": derive(itemgetter(1), convex),
+            "solution": derive(
+                lambda kappa, one: None if kappa else one[0], self.nonconvex, convex
+            ),
+        }
 
     def loss(self, params: Array, sample: tuple[Array, Array]) -> Array:
         features, label = sample
@@ -150,6 +161,8 @@ def _minimise(
         return float(weights @ np.logaddexp(0, -signed @ point) + ridge @ point**2 / 2)
 
     point = np.zeros(signed.shape[1])
+    if not len(point):
+        return point, value(point)
     for _ in range(_NEWTON_STEPS):
         miss = scipy.special.expit(-signed @ point)
         gradient = ridge * point - (weights * miss) @ signed

@@ -6,7 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from depjax.problems.benchmark import Benchmark, as_design, as_weights, second_moment, unit_rows
+from depjax.problems.algebra import second_moment
+from depjax.problems.benchmark import Benchmark, Constants, as_design, as_weights, unit_rows
+from depjax.problems.laws import Table
 from depjax.problems.problem import Problem
 from depjax.prox import Ball
 from depjax.streams.finite.labels import beside
@@ -17,14 +19,15 @@ class StreamingPCA(Benchmark):
 
         ℓ(θ, z) = −(zᵀθ)²/2  on  ‖θ‖ ≤ 1.
 
-    Projected SGD on it is Oja's rule. L = L₁ = max ‖z‖² under any law. The `smoothness`
-    λ_max(Σ), the `minimum` −λ_max(Σ)/2 and the `solution`, which is unique up to its sign if
-    that eigenvalue is simple, assume the law `weights`.
+    Projected SGD on it is Oja's rule. L = L₁ = max ‖z‖², the `smoothness` is λ_max(Σ), and the
+    `minimum` is −λ_max(Σ)/2. If that eigenvalue is simple, the `solution` is unique up to its
+    sign, and `Distance()` measures to the nearer of the two.
 
     Args:
         data: The vectors z, one a row. They are not centred. The default has 64 rows in 8
             dimensions, with eigenvalues 1, 1/2, ..., 1/8.
-        weights: The stream's stationary law on the rows. By default it is uniform.
+        weights: The law on the rows that the attributes describe, by default the uniform one.
+            A sweep uses its stream's law instead.
 
     Examples:
         >>> from depjax.problems import StreamingPCA
@@ -35,17 +38,28 @@ class StreamingPCA(Benchmark):
 
     states: np.ndarray
 
+    _is_even = True
+
     def __init__(self, data: Any = None, weights: Any = None) -> None:
         weights = beside("weights", weights, data)
         data = as_design("data", _generate() if data is None else data, "rows", "dimension")
-        spectrum, vectors = np.linalg.eigh(second_moment(data, as_weights(weights, len(data))))
         start = 0.5 * unit_rows(np.random.default_rng(1), data.shape[1])
-        Problem.__init__(self, init=start, regularizer=Ball(1.0), smoothness=spectrum[-1])
+        Problem.__init__(self, init=start, regularizer=Ball(1.0))
         self.states = data
-        self.gradient_bound = self.gradient_lipschitz = float(np.square(data).sum(1).max())
-        self.minimum = -float(spectrum[-1]) / 2
-        top = vectors[:, -1]
-        self.solution = top * np.sign(top[np.abs(top).argmax()])
+        law = Table((data,), as_weights(weights, len(data)))
+        self._build_for(law, self._constants(law))
+
+    def _constants(self, law: Table) -> Constants:
+        data = np.asarray(law.columns[0], float)
+        spectrum, vectors = np.linalg.eigh(second_moment(data, law.weights))
+        top, longest = vectors[:, -1], float(np.square(data).sum(1).max())
+        return {
+            "smoothness": float(spectrum[-1]),
+            "gradient_bound": longest,
+            "gradient_lipschitz": longest,
+            "minimum": -float(spectrum[-1]) / 2,
+            "solution": top * np.sign(top[np.abs(top).argmax()]),
+        }
 
     def loss(self, params: Array, sample: Array) -> Array:
         return -jnp.square(jnp.sum(sample * params)) / 2

@@ -7,20 +7,21 @@ import numpy as np
 from jaxtyping import Array
 
 from depjax.base.checks import real
+from depjax.problems.algebra import second_moment, top_eigenvalue
 from depjax.problems.benchmark import (
     Benchmark,
+    Constants,
     all_or_none,
     as_data,
     as_design,
     as_weights,
     derive,
-    second_moment,
-    top_eigenvalue,
     unit_rows,
 )
+from depjax.problems.laws import Table, same_law
 from depjax.problems.problem import Problem
 from depjax.prox import Ball
-from depjax.streams.finite.labels import beside
+from depjax.streams.finite.labels import beside, labels_of
 
 
 class PhaseRetrieval(Benchmark):
@@ -28,20 +29,20 @@ class PhaseRetrieval(Benchmark):
 
         ℓ(θ, (a, y)) = ((aᵀθ)² − y)²/4  on  ‖θ‖ ≤ R.
 
-    L and L₁ are the exact maxima over the ball and the rows, so they hold under any law. The
-    `smoothness` assumes the law `weights`.
+    L and L₁ are the exact maxima over the ball and the rows.
 
     The default data measure a unit signal in 8 dimensions with 64 vectors, each twice, once 30%
     high and once 30% low. So the gradients stay noisy at the signal, and yet under the uniform
-    law the signal is exactly the `solution`, up to its sign. With other data or weights
-    `solution` is None and `minimum` is the lower bound 0.
+    law the signal is exactly the `solution`, up to its sign, and `Distance()` measures to the
+    nearer sign. Under any other law `solution` is None and `minimum` is the lower bound 0.
 
     Args:
         vectors: The sensing vectors a, one a row.
         intensities: The measurements y.
         radius: R. The default is 1.5 times √(p·E y / E‖a‖²), which estimates the signal's norm
             when the vectors are isotropic in p dimensions.
-        weights: The stream's stationary law on the rows. By default it is uniform.
+        weights: The law on the rows that the attributes describe, by default the uniform one.
+            A sweep uses its stream's law instead.
 
     Examples:
         >>> from depjax.problems import PhaseRetrieval
@@ -51,14 +52,16 @@ class PhaseRetrieval(Benchmark):
 
     states: tuple[np.ndarray, np.ndarray]
 
+    _lowest = 0.0
+    _is_even = True
+
     def __init__(
         self, vectors: Any = None, intensities: Any = None, radius: Any = None, weights: Any = None
     ) -> None:
-        signal = None
         if not all_or_none(vectors=vectors, intensities=intensities):
-            vectors, intensities, signal = _generate()
+            vectors, intensities, _ = _generate()
+        weights = beside("weights", weights, vectors if labels_of(vectors) else intensities)
         intensities = beside("intensities", intensities, vectors)
-        weights = beside("weights", weights, vectors)
         a = as_design("vectors", vectors, "rows", "dimension")
         y = as_data("intensities", intensities, len(a))
         law, lengths = as_weights(weights, len(a)), np.linalg.norm(a, axis=1)
@@ -67,6 +70,17 @@ class PhaseRetrieval(Benchmark):
                 raise ValueError("the mean of intensities is not positive; give the radius")
             radius = 1.5 * np.sqrt(a.shape[1] * (law @ y) / (law @ lengths**2))
         radius = real("radius", radius, above=0)
+        direction = unit_rows(np.random.default_rng(1), a.shape[1])
+        Problem.__init__(
+            self, init=derive(lambda r: r / 3 * direction, radius), regularizer=Ball(radius)
+        )
+        self.states = (a, y)
+        table = Table(self.states, law)
+        self._build_for(table, self._constants(table))
+
+    def _constants(self, law: Table) -> Constants:
+        a, y = (np.asarray(x, float) for x in law.columns)
+        lengths, radius = np.linalg.norm(a, axis=1), self.regularizer.radius
 
         # With u = aᵀθ in [−R‖a‖, R‖a‖], G is (u³ − yu)·a and its Jacobian is (3u² − y)·aaᵀ.
         def gradient_bound(r: float) -> float:
@@ -77,24 +91,24 @@ class PhaseRetrieval(Benchmark):
             return np.stack([3 * (r * lengths) ** 2 - y, y])
 
         def smoothness(r: float) -> float:
-            return max(top_eigenvalue(second_moment(a, law * side)) for side in curvatures(r))
+            moments = (second_moment(a, law.weights * side) for side in curvatures(r))
+            return max(map(top_eigenvalue, moments))
 
-        direction = unit_rows(np.random.default_rng(1), a.shape[1])
-        Problem.__init__(
-            self,
-            init=derive(lambda r: r / 3 * direction, radius),
-            regularizer=Ball(radius),
-            smoothness=derive(smoothness, radius),
-        )
-        self.states = (a, y)
-        self.gradient_bound = derive(gradient_bound, radius)
-        self.gradient_lipschitz = derive(
-            lambda r: float((curvatures(r) * lengths**2).max()), radius
-        )
-        self.minimum, self.solution = 0.0, None
-        if signal is not None and weights is None:
-            self.minimum = float(np.mean(((a @ signal) ** 2 - y) ** 2) / 4)
-            self.solution = derive(lambda r: signal if r >= 1 else None, radius)
+        def steepest(r: float) -> float:
+            return float((curvatures(r) * lengths**2).max())
+
+        constants = {
+            "smoothness": derive(smoothness, radius),
+            "gradient_bound": derive(gradient_bound, radius),
+            "gradient_lipschitz": derive(steepest, radius),
+            "minimum": 0.0,
+            "solution": None,
+        }
+        vectors, intensities, signal = _generate()
+        if same_law(law, Table((vectors, intensities), as_weights(None, len(vectors)))):
+            constants["minimum"] = float(np.mean(((vectors @ signal) ** 2 - intensities) ** 2) / 4)
+            constants["solution"] = derive(lambda r: signal if r >= 1 else None, radius)
+        return constants
 
     def loss(self, params: Array, sample: tuple[Array, Array]) -> Array:
         vector, intensity = sample

@@ -1,30 +1,42 @@
 """Policy evaluation by projected temporal differences."""
 
+import contextlib
 import math
-from operator import attrgetter
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
-import scipy.sparse
 from jaxtyping import Array, PRNGKeyArray, PyTree
 from scipy.sparse import csr_array
 
 from depjax.base import Axis, BlockStream, Law, trees
 from depjax.base.axis import cells
-from depjax.base.checks import as_array, integer, real, require
-from depjax.problems.benchmark import Benchmark, all_or_none, as_data, as_design, derive
-from depjax.problems.linear import fixed_point
+from depjax.base.checks import integer, real, require
+from depjax.problems import episodes
+from depjax.problems.bellman import MeanStep
+from depjax.problems.benchmark import (
+    Benchmark,
+    Constants,
+    all_or_none,
+    as_data,
+    derive,
+    in_state_order,
+)
+from depjax.problems.laws import Table, TracedLaw, has_rows_like, under_law
 from depjax.problems.problem import Problem
 from depjax.prox import Ball
 from depjax.streams import MarkovChain
-from depjax.streams.finite.labels import as_square, in_order, state_labels
+from depjax.streams.finite.labels import as_square, in_order, labels_of, state_labels
 from depjax.streams.finite.transition import as_stochastic
 
 _NO_GRADIENT = (
     "the mean step of TD(0) is the gradient of no convex function here, so there is no f and the "
     "paper's theorems do not apply; measure the distance to the solution, or GradientMapping"
+)
+_NO_LAW = (
+    "f is not known, because the stream has no fixed law on this problem's moves; run it with "
+    "problem.stream, or measure GradientMapping"
 )
 
 
@@ -41,22 +53,25 @@ class PolicyEvaluation(Benchmark):
     mean is the gradient of f(θ) = θᵀAθ/2 − bᵀθ, as Assumption 2.1 needs. Where A is not symmetric
     and positive semidefinite there is no f, `minimum` is None, and `notes` says so.
 
-    Use the problem's own `stream` of moves: f, `smoothness`, `minimum` and `solution` assume its
-    law. The solution is the fixed point of projected TD, which is A⁻¹b if the ball holds that. It
-    is the shortest if the features are collinear.
+    The problem's own `stream` emits the moves. The `solution` is the fixed point of projected TD,
+    which is A⁻¹b if the ball holds that point. It is the shortest one if the features are
+    collinear. A state counts however rare it is. A state that a long run never visits is refused,
+    unless the features of the other states fix its value.
 
     Args:
         transition: P under the policy, dense or sparse. The default is a walk on a line of 16
             states that jumps by up to 3, with generated rewards and 4 cosine features.
-        rewards: R(s) for each state, or a dense matrix of R(s, s′).
+        rewards: R(s), paid on leaving each state, or a matrix of R(s, s′).
         features: ψ(s), one row for each state.
         discount: γ in [0, 1), or up to 1 for an episodic task.
         radius: The ball's radius; by default twice the norm of the fixed point or of `init`,
             whichever is longer, or 1 if that is 0. With `inf` there is no constraint, and a step
             of TD is affine.
-        terminal: The index of a state that ends an episode, or a list of them. Its features
-            become 0, and so its value. Its row of P says where the next episode starts; that
-            move counts as a sample, has G = 0 and pays no reward.
+        terminal: The states at which an episode ends when it reaches them: an index, a label, a
+            list of either, or a mask with a 0 or a 1 for every state. Their value is 0. Such a
+            state's row of P says where the next episode starts, and if the state is absorbing,
+            the next episode starts uniformly among the states that are not terminal. That move
+            counts as a sample and pays no reward.
         behavior: The matrix B that the data follow, for off-policy TD. Then π is its law, and
             ρ = P/B is kept as a dense matrix.
         init: θ_1, by default 0.
@@ -75,6 +90,8 @@ class PolicyEvaluation(Benchmark):
     _hessian: Any
     _offset: np.ndarray
     _importance: np.ndarray | None
+    _continues: np.ndarray | None
+    """0 at a terminal state and 1 elsewhere. None if no terminal state keeps a feature."""
 
     def __init__(
         self,
@@ -94,60 +111,98 @@ class PolicyEvaluation(Benchmark):
             if isinstance(value, Axis):
                 raise TypeError(f"{name} cannot be an axis; make an axis of whole problems instead")
         policy, labels = as_stochastic(transition), state_labels(transition)
-        ends, n = _ends(terminal, policy), policy.shape[0]
-        behavior, self._importance = _off_policy(policy, behavior, labels)
-        chain = MarkovChain(transition if behavior is None else behavior)
+        n = policy.shape[0]
+        ends = episodes.terminal_mask(terminal, n, labels)
+        if behavior is None:
+            followed, self._importance = episodes.restarting(policy, ends, labels), None
+        else:
+            followed = episodes.behavior_matrix(behavior, n, labels)
+            followed = episodes.restarting(followed, ends, labels)
+            self._importance = episodes.importance_ratios(policy, followed, ends)
+        chain = MarkovChain(transition if followed is policy else followed)
         law, self.stream = chain.stationary(), Moves(chain)
-        psi = as_design("features", in_order("features", features, labels), n, "dimension")
-        psi[ends] = 0
-        as_design("features, outside the terminal states,", psi, n, "dimension")
-        rewards = _rewards(rewards, n, labels, ends)
-        discount = real("discount", discount, at_least=0)
+        init = in_order("init", init, labels_of(features, 1))
+        if episodes.is_matrix(rewards):
+            rewards = as_square("rewards", rewards, labels)
+        features, rewards = in_state_order(labels, features=features, rewards=rewards)
+        self.features = episodes.feature_table(features, ends)
+        self.rewards = episodes.reward_table(rewards, ends, labels)
+        self._continues = 1.0 - ends if self.features[ends].any() else None
+        episodes.check_visited(self.features, law, ends, labels)
+        self.discount = real("discount", discount, at_least=0)
         require(
             lambda gamma: gamma < 1 or (gamma == 1 and law[ends].any()),
             "discount must be below 1, or 1 if the chain keeps reaching a terminal state; got {0}",
-            discount,
+            self.discount,
         )
         radius = None if radius is None else real("radius", radius, above=0, infinite=True)
-        init = np.zeros(psi.shape[1]) if init is None else as_data("init", init, psi.shape[1])
+        dimension = self.features.shape[1]
+        init = np.zeros(dimension) if init is None else as_data("init", init, dimension)
+        if radius is None:
+            step = self._mean_step(self.stream._table())
+            radius = derive(lambda gamma: _default_radius(step, gamma, init), self.discount)
+        Problem.__init__(self, init=init, regularizer=Ball(radius))
+        self._build_for(self.stream._table(), self._constants(self.stream._table()))
 
-        flow = scipy.sparse.diags_array(law) @ policy
-        is_reversible = (abs(flow - flow.T) - 1e-6 * (flow + flow.T)).max() <= 0
-        flow = (flow + flow.T) / 2 if is_reversible else flow
-        offset = psi.T @ (law * (rewards if rewards.ndim == 1 else (policy * rewards).sum(axis=1)))
-        hessian = derive(
-            lambda gamma: psi.T @ (law[:, None] * psi - gamma * (flow @ psi)), discount
+    def _accepts(self, law: Table) -> bool:
+        return has_rows_like(law, self.stream.pairs) and all(
+            x.dtype.kind in "iu" and x.min() >= 0 and x.max() < len(self.features)
+            for x in law.columns
         )
-        fit = derive(lambda one, r: _fit(one, offset, r, init, is_reversible), hessian, radius)
-        radius = derive(attrgetter("radius"), fit) if radius is None else radius
-        Problem.__init__(
-            self,
-            init=init,
-            regularizer=Ball(radius),
-            smoothness=derive(lambda one: float(np.linalg.norm(one, 2)), hessian),
-        )
-        self.features, self.rewards, self.discount = psi, rewards, discount
-        self._hessian, self._offset = hessian, offset
-        here, there = moves = self.stream.pairs
-        lengths = np.linalg.norm(psi[here], axis=1)
-        lengths *= 1 if self._importance is None else self._importance[moves]
-        pulls = lengths * np.abs(rewards[moves[: rewards.ndim]])
+
+    def _mean_step(self, law: Table) -> MeanStep:
+        moves, n = law.columns, len(self.features)
+        weights = law.weights * self._ratios(moves)
+        paid = np.bincount(moves[0], weights * self.rewards[moves[: self.rewards.ndim]], n)
+        return MeanStep(self.features, csr_array((weights, moves), (n, n)), paid, self._continues)
+
+    def _ratios(self, moves: tuple[np.ndarray, ...]) -> np.ndarray:
+        return np.ones(len(moves[0])) if self._importance is None else self._importance[moves]
+
+    def _ends_of(self, moves: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """ψ(s) and ψ(s′) for each move, as the step uses them."""
+        here, there = (self.features[states] for states in moves)
+        if self._continues is None:
+            return here, there
+        return here, there * (self._continues[moves[0]] * self._continues[moves[1]])[:, None]
+
+    def _constants(self, law: Table) -> Constants:
+        step, radius = self._mean_step(law), self.regularizer.radius
+        here, there = self._ends_of(law.columns)
+        lengths = np.linalg.norm(here, axis=1) * self._ratios(law.columns)
+        pulls = lengths * np.abs(self.rewards[law.columns[: self.rewards.ndim]])
 
         def slopes(gamma: float) -> np.ndarray:
-            return lengths * np.linalg.norm(psi[here] - gamma * psi[there], axis=1)
+            return lengths * np.linalg.norm(here - gamma * there, axis=1)
 
         def bound(gamma: float, r: float) -> float:
             return r if r == math.inf else float((r * slopes(gamma) + pulls).max())
 
-        self.gradient_bound = derive(bound, discount, radius)
-        self.gradient_lipschitz = derive(lambda gamma: float(slopes(gamma).max()), discount)
-        self.minimum = derive(attrgetter("minimum"), fit)
-        self.solution = derive(attrgetter("solution"), fit)
+        def fit(gamma: float, r: float) -> tuple[np.ndarray | None, float | None]:
+            point = step.equations(gamma).fixed_point(r)
+            if point is None or not step.is_gradient(gamma):
+                return point, None
+            return point, float(point @ (step.matrix(gamma) @ point / 2 - step.offset))
+
+        hessian, found = derive(step.matrix, self.discount), derive(fit, self.discount, radius)
+        return {
+            "smoothness": derive(lambda one: float(np.linalg.norm(one, 2)), hessian),
+            "gradient_bound": derive(bound, self.discount, radius),
+            "gradient_lipschitz": derive(lambda gamma: float(slopes(gamma).max()), self.discount),
+            "solution": derive(itemgetter(0), found),
+            "minimum": derive(itemgetter(1), found),
+            "_hessian": hessian,
+            "_offset": step.offset,
+        }
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What the paper's theorems do not cover about this problem; empty if they apply."""
-        return (_NO_GRADIENT,) if any(one is None for one in cells(self.minimum)) else ()
+        return (self._why_no_f,) if any(one is None for one in cells(self.minimum)) else ()
+
+    @property
+    def _why_no_f(self) -> str:
+        return _NO_LAW if self._law is None else _NO_GRADIENT
 
     def gradient(self, params: Array, sample: tuple[Array, Array]) -> Array:
         here, there, reward, importance = self._move(sample)
@@ -155,11 +210,14 @@ class PolicyEvaluation(Benchmark):
 
     def objective(self, params: Array) -> Array:
         if self.minimum is None:
-            raise ValueError(_NO_GRADIENT)
+            raise ValueError(self._why_no_f)
         return params @ (self._hessian @ params / 2 - self._offset)
 
     def mean_loss(self, law: Law, params: Array) -> Array:
-        return self.objective(params)
+        problem: Problem = self
+        with contextlib.suppress(TracedLaw):
+            problem = under_law(self, law)
+        return problem.objective(params)
 
     def _has(self, name: str) -> bool:
         return super()._has(name) and (name != "objective" or self.minimum is not None)
@@ -167,6 +225,8 @@ class PolicyEvaluation(Benchmark):
     def _move(self, sample: tuple[Array, Array]) -> tuple[Array, Array, Array, Any]:
         """ψ(s), ψ(s′), R and ρ."""
         here, there = (trees.take(self.features, state) for state in sample)
+        if self._continues is not None:
+            there = there * math.prod(trees.take(self._continues, state) for state in sample)
         reward = trees.take(self.rewards, sample[0] if self.rewards.ndim == 1 else tuple(sample))
         importance = 1 if self._importance is None else trees.take(self._importance, tuple(sample))
         return here, there, reward, importance
@@ -204,93 +264,19 @@ class Moves(BlockStream):
         """Every move, with the weight π_s·P_ss′."""
         return self.pairs, jnp.asarray(self._weights)
 
+    def _table(self) -> Table:
+        """The same law in float64."""
+        return Table(self.pairs, self._weights)
+
     def delta(self, lag: int) -> float:
         """Δ at `lag`, which is the chain's at lag − 1: a move starts where the last one ended."""
         lag = integer("lag", lag, at_least=0)
         return self.chain.delta(lag - 1) if lag else 1 - float(self._weights.min())
 
 
-class _Fit(NamedTuple):
-    radius: float
-    solution: np.ndarray | None
-    minimum: float | None
-
-
-def _fit(
-    matrix: np.ndarray, offset: np.ndarray, radius: Any, init: np.ndarray, is_reversible: bool
-) -> _Fit:
-    """The fixed point, with f there if Aθ − b is the gradient of a convex f."""
-    flaw = max(np.abs(matrix - matrix.T).max(), -np.linalg.eigvalsh(matrix)[0])
-    has_f = is_reversible or flaw <= 1e-12 * np.linalg.norm(matrix, 2)
-    solution = (_minimise if is_reversible else fixed_point)(matrix, offset, radius or math.inf)
-    if radius is None:
-        lengths = [float(np.linalg.norm(x)) for x in (init, solution) if x is not None]
-        radius = 2 * max(lengths) or 1.0
-    if solution is None or not has_f:
-        return _Fit(radius, solution, None)
-    return _Fit(radius, solution, float(solution @ (matrix @ solution / 2 - offset)))
-
-
-def _minimise(hessian: np.ndarray, offset: np.ndarray, radius: float) -> np.ndarray:
-    """`fixed_point` for a reversible chain, where one exists however ill-conditioned A is."""
-    spectrum, vectors = np.linalg.eigh(hessian)
-    kept = spectrum > 1e-14 * spectrum[-1]  # b has no part along features that repeat
-
-    def point(shift: float) -> np.ndarray:
-        return vectors[:, kept] @ (offset @ vectors[:, kept] / (spectrum[kept] + shift))
-
-    if np.linalg.norm(point(0.0)) <= radius:
-        return point(0.0)
-    largest = 2 * np.linalg.norm(offset) / radius
-    return point(
-        scipy.optimize.brentq(
-            lambda shift: np.linalg.norm(point(shift)) - radius, 0, largest, xtol=1e-300
-        )
-    )
-
-
-def _ends(terminal: Any, policy: csr_array) -> list[int]:
-    listed = [] if terminal is None else as_array("terminal", terminal).ravel().tolist()
-    ends = [integer("terminal", one, at_least=0, at_most=policy.shape[0] - 1) for one in listed]
-    for end in ends:
-        if policy[end, end] == 1:
-            raise ValueError(
-                f"the terminal state {end} is absorbing; set row {end} of transition to the law "
-                "of an episode's first state"
-            )
-    return ends
-
-
-def _rewards(rewards: Any, n: int, labels: Any, ends: list[int]) -> np.ndarray:
-    if as_array("rewards", rewards).ndim == 2 and np.shape(rewards)[1] > 1:
-        table = as_data("rewards", as_square("rewards", rewards, labels), n, n)
-    else:
-        table = as_data("rewards", in_order("rewards", rewards, labels), n)
-    for end in ends:
-        if table[end].any():
-            raise ValueError(
-                f"the terminal state {end} has a reward, which would never be paid; put it on the "
-                "moves into that state, in a matrix of rewards"
-            )
-    return table
-
-
-def _off_policy(
-    policy: csr_array, behavior: Any, labels: Any
-) -> tuple[csr_array | None, np.ndarray | None]:
-    """B in the order of the policy's states, and ρ = P/B."""
-    if behavior is None:
-        return None, None
-    behavior = as_stochastic(as_square("behavior", behavior, labels), "behavior")
-    if behavior.shape != policy.shape:
-        raise ValueError(f"behavior must have shape {policy.shape}; got {behavior.shape}")
-    wanted, made = policy.toarray(), behavior.toarray()
-    for here, there in np.argwhere((wanted > 0) & (made == 0)):
-        raise ValueError(
-            f"transition moves from {here} to {there} and behavior never does, so the data cannot "
-            "tell the policy's values"
-        )
-    return behavior, wanted / np.where(made > 0, made, 1)
+def _default_radius(step: MeanStep, discount: float, init: np.ndarray) -> float:
+    points = init, step.equations(discount).solve()
+    return 2 * max(float(np.linalg.norm(x)) for x in points if x is not None) or 1.0
 
 
 def _generate(states: int = 16) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import Law, Stream, trees
-from depjax.base.axis import lift
+from depjax.base import Axis, Law, Stream, trees
+from depjax.base.axis import find_axes, lift, select
 from depjax.base.checks import real
 from depjax.base.protocols import Component
 from depjax.base.tracing import reads
 from depjax.problems.means import full_precision, over_table
+from depjax.problems.merging import along, map_cells, merge
 from depjax.prox import Unconstrained, as_regularizer
 
 
@@ -33,7 +34,7 @@ class Problem(Component):
         regularizer: A set or a penalty. By default there is none.
         smoothness: ρ, a Lipschitz constant of ∇f on the set. Stationarity measures need it.
         gradient: G(params, sample), when it is not the gradient of `loss`.
-        objective: f(params), when it is not the mean loss.
+        objective: f(params), when it is not the mean loss. It is used as given under every stream.
 
     Examples:
         >>> import depjax as dj
@@ -82,8 +83,24 @@ class Problem(Component):
         return self.init is not None and not _is_function(self.init)
 
     def under(self, stream: Stream) -> "Problem":
-        """The problem with whatever it knows about f, such as a solution, for this stream's law."""
+        """The problem with what it knows about f, such as a solution, for this stream's law.
+
+        A sweep calls this for each of its streams. The built-in problems work out their constants
+        again, and leave None where one is not known. Override it if your own subclass has a
+        `solution` that depends on the law. Neither the problem nor the stream may hold an axis.
+
+        Examples:
+            >>> import depjax as dj
+            >>> problem = dj.problems.StreamingPCA([[2.0, 0.0], [0.0, 1.0]])
+            >>> chain = dj.MarkovChain([[0.1, 0.9], [0.1, 0.9]], problem.states)
+            >>> problem.solution.tolist(), problem.under(chain).solution.tolist()
+            ([1.0, 0.0], [0.0, 1.0])
+        """
         return self
+
+    def _is_solved_for(self, stream: Stream) -> bool:
+        """Whether the constants are known to be those of this stream's law already."""
+        return False
 
     def initial(self, key: PRNGKeyArray) -> PyTree:
         """θ_1, for one seed."""
@@ -140,8 +157,32 @@ class Problem(Component):
 
 
 def under_each(problem: Problem, stream: Stream) -> Problem:
-    """`problem.under(stream)`, where either may be an axis or hold axes."""
-    return problem
+    """`problem.under(stream)`, where either may be an axis or hold axes.
+
+    A constant gains an axis of the stream only if it varies along that axis. If no constant
+    changes, the result is `problem` itself.
+    """
+    if not isinstance(problem, Axis) and type(problem).under is Problem.under:
+        return problem
+    for name, axis in find_axes(problem).items():
+        parts = [select((problem, stream), {name: i}) for i in range(len(axis))]
+        found = [under_each(*part) for part in parts]
+        if all(new is old for new, (old, _) in zip(found, parts, strict=True)):
+            return problem
+        merged = None if isinstance(problem, Axis) else merge(axis, found)
+        return merged if name in find_axes(merged) else along(axis, found)  # type: ignore[return-value]
+    solved: list[Problem] = []
+
+    def under(one: Stream) -> Problem:
+        for earlier in solved:
+            if earlier._is_solved_for(one):
+                return earlier
+        new = problem.under(one)
+        if not any(new is earlier for earlier in solved):
+            solved.append(new)
+        return new
+
+    return map_cells(under, stream)
 
 
 class _BatchMean(Problem):

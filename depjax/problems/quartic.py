@@ -1,19 +1,37 @@
 """The main benchmark: a nonconvex quartic on a box, with every constant known."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jaxtyping import Array
 
+from depjax.base import Stream
 from depjax.base.axis import lift
 from depjax.base.checks import real, require
+from depjax.problems.benchmark import has_built_in_loss, refuse_axes, with_fields
+from depjax.problems.laws import Table, fixed_law, has_rows_like, is_unbounded
 from depjax.problems.problem import Problem
 from depjax.prox import Box
 
 _TILT = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 1.0)
+
+
+class _Known(NamedTuple):
+    """The constants that depend on the law of the noise."""
+
+    solution: np.ndarray | None
+    minimum: float | None
+    gradient_bound: float
+
+
+_SOLUTION = tuple(1.5 * b for b in _TILT)
+_MINIMUM = 2 * (1.5**2 / 2 - 1.5**4 / 12 - 1.5)
+# On the box |θ − θ³/3| ≤ 2/3, so entries of G reach 5/3, or 8/3 with b.
+_BOUND = math.sqrt(6 * (5 / 3) ** 2 + 2 * (8 / 3) ** 2)
 
 
 class QuarticBox(Problem):
@@ -28,6 +46,8 @@ class QuarticBox(Problem):
 
         E‖∇φ_{1/ρ̂}(θ_t)‖² ≈ K·(2m − 1)·α_t,   K = 3·(ρ̂ / (ρ̂ + 1))².
 
+    Noise with another mean shifts b. `under(stream)` then gives the global minimiser for that b.
+
     Args:
         init: The start. By default every coordinate is 1.
 
@@ -37,6 +57,9 @@ class QuarticBox(Problem):
         >>> problem.states.shape, problem.smoothness
         ((16, 8), 1.25)
     """
+
+    _known: _Known | None = eqx.field(default=None, kw_only=True)
+    """None under the uniform law on the states."""
 
     def __init__(self, init: Any = None) -> None:
         if not callable(init):
@@ -56,22 +79,54 @@ class QuarticBox(Problem):
         """The 16 noise vectors."""
         return scipy.linalg.hadamard(16, float)[:, 1:9]
 
-    @property
-    def solution(self) -> np.ndarray:
-        """The only stationary point, when the noise has mean 0."""
-        return 1.5 * np.array(_TILT)
+    def under(self, stream: Stream) -> Self:
+        """The problem with the constants of this stream's law. See `Problem.under`."""
+        refuse_axes(self, stream)
+        law = fixed_law(self, stream)
+        known: _Known | None = _Known(None, None, _BOUND)
+        if law is not None and has_rows_like(law, (self.states,)):
+            known = _solve(law, is_unbounded(stream))
+            if known is not None and not has_built_in_loss(self):
+                known = known._replace(solution=None, minimum=None)
+        return self if known is self._known else with_fields(self, {"_known": known})
 
     @property
-    def minimum(self) -> float:
-        """inf φ, when the noise has mean 0."""
-        return 2 * (1.5**2 / 2 - 1.5**4 / 12 - 1.5)
+    def solution(self) -> np.ndarray | None:
+        """The global minimiser. Under noise of mean 0 it is the only stationary point."""
+        return self._stated_solution if self._known is None else self._known.solution
+
+    @property
+    def _stated_solution(self) -> np.ndarray:
+        return np.array(_SOLUTION)
+
+    @property
+    def minimum(self) -> float | None:
+        """inf φ."""
+        return _MINIMUM if self._known is None else self._known.minimum
 
     @property
     def gradient_bound(self) -> float:
-        """L = sup ‖G‖. On the box |θ − θ³/3| ≤ 2/3, so entries of G reach 5/3, or 8/3 with b."""
-        return math.sqrt(6 * (5 / 3) ** 2 + 2 * (8 / 3) ** 2)
+        """L, a bound on ‖G‖ over the box and the noise."""
+        return _BOUND if self._known is None else self._known.gradient_bound
 
     @property
     def gradient_lipschitz(self) -> float:
         """L₁, a Lipschitz constant of G(·, ξ) on the box."""
         return 1.25
+
+
+def _solve(law: Table, is_gaussian: bool) -> _Known | None:
+    """The constants under a law, or None if those of the uniform law on the states hold."""
+    noise = np.asarray(law.columns[0], float)
+    mean = law.weights @ noise
+    bound = float(np.linalg.norm(2 / 3 + np.abs(noise - _TILT), axis=1).max())
+    bound = math.inf if is_gaussian else bound
+    if np.abs(mean).max() < 1e-12:
+        is_own = bound <= _BOUND * (1 + 1e-12)
+        return None if is_own else _Known(np.array(_SOLUTION), _MINIMUM, bound)
+    # A coordinate's local minimum solves θ − θ³/3 = b, and θ = 2·sin(u) makes that sin(3u) = 3b/2.
+    tilt = _TILT - mean
+    inner = 2 * np.sin(np.arcsin(np.clip(1.5 * tilt, -1, 1)) / 3)
+    points = np.stack([inner, np.copysign(1.5, tilt)])
+    values = points**2 / 2 - points**4 / 12 - tilt * points
+    return _Known(points[values.argmin(0), np.arange(8)], float(values.min(0).sum()), bound)

@@ -7,20 +7,21 @@ import numpy as np
 from jaxtyping import Array
 
 from depjax.base.checks import real
+from depjax.problems.algebra import second_moment, top_eigenvalue
 from depjax.problems.benchmark import (
     Benchmark,
+    Constants,
     all_or_none,
     as_data,
     as_design,
     as_weights,
     derive,
-    second_moment,
-    top_eigenvalue,
     unit_rows,
 )
+from depjax.problems.laws import Table
 from depjax.problems.problem import Problem
 from depjax.prox import L1
-from depjax.streams.finite.labels import beside
+from depjax.streams.finite.labels import beside, labels_of
 
 
 class RobustRegression(Benchmark):
@@ -28,9 +29,9 @@ class RobustRegression(Benchmark):
 
         ℓ(θ, (a, y)) = (s²/2)·log(1 + (aᵀθ − y)²/s²),   r(θ) = κ‖θ‖₁.
 
-    The gradient is bounded on the whole space: L = (s/2)·max ‖a‖ and L₁ = max ‖a‖² under any
-    law. The `smoothness` λ_max(E aaᵀ) assumes the law `weights`. No minimiser is certified, so
-    `solution` is None and `minimum` is the lower bound 0.
+    The gradient is bounded on the whole space: L = (s/2)·max ‖a‖ and L₁ = max ‖a‖². The
+    `smoothness` is λ_max(E aaᵀ). No minimiser is certified, so `solution` is None and `minimum`
+    is the lower bound 0.
 
     Args:
         features: The vectors a, one a row. The default has 64 rows in 8 dimensions, and targets
@@ -38,7 +39,8 @@ class RobustRegression(Benchmark):
         targets: The responses y.
         l1: κ.
         scale: s, the size of residual beyond which a row's pull fades.
-        weights: The stream's stationary law on the rows. By default it is uniform.
+        weights: The law on the rows that the attributes describe, by default the uniform one.
+            A sweep uses its stream's law instead.
 
     Examples:
         >>> from depjax.problems import RobustRegression
@@ -50,6 +52,8 @@ class RobustRegression(Benchmark):
     states: tuple[np.ndarray, np.ndarray]
     scale: Any
 
+    _lowest = 0.0
+
     def __init__(
         self,
         features: Any = None,
@@ -60,21 +64,27 @@ class RobustRegression(Benchmark):
     ) -> None:
         if not all_or_none(features=features, targets=targets):
             features, targets = _generate()
+        weights = beside("weights", weights, features if labels_of(features) else targets)
         targets = beside("targets", targets, features)
-        weights = beside("weights", weights, features)
         features = as_design("features", features, "rows", "dimension")
         Problem.__init__(
-            self,
-            init=np.zeros(features.shape[1]),
-            regularizer=L1(real("l1", l1, at_least=0)),
-            smoothness=top_eigenvalue(second_moment(features, as_weights(weights, len(features)))),
+            self, init=np.zeros(features.shape[1]), regularizer=L1(real("l1", l1, at_least=0))
         )
         self.states = (features, as_data("targets", targets, len(features)))
         self.scale = real("scale", scale, above=0)
+        law = Table(self.states, as_weights(weights, len(features)))
+        self._build_for(law, self._constants(law))
+
+    def _constants(self, law: Table) -> Constants:
+        features = np.asarray(law.columns[0], float)
         longest = float(np.linalg.norm(features, axis=1).max())
-        self.gradient_bound = derive(lambda s: s * longest / 2, self.scale)
-        self.gradient_lipschitz = longest**2
-        self.minimum, self.solution = 0.0, None
+        return {
+            "smoothness": top_eigenvalue(second_moment(features, law.weights)),
+            "gradient_bound": derive(lambda s: s * longest / 2, self.scale),
+            "gradient_lipschitz": longest**2,
+            "minimum": 0.0,
+            "solution": None,
+        }
 
     def loss(self, params: Array, sample: tuple[Array, Array]) -> Array:
         features, target = sample

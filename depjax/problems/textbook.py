@@ -95,8 +95,8 @@ def baird_counterexample(discount: Any = 0.99, radius: Any = math.inf) -> Policy
     """Baird's seven states, on which off-policy TD(0) diverges at γ = 0.99, and `TDC` does not.
 
     The policy always moves to the last state, while the data move uniformly. All rewards and
-    values are 0. There are eight features, so every θ with Ψθ = 0 is as good as the `solution` 0:
-    measure the values Ψθ. The start is (1, 1, 1, 1, 1, 1, 10, 1).
+    values are 0. There are eight features, so every θ with Ψθ = 0 is as good as the `solution` 0,
+    and the values Ψθ are the thing to measure. The start is (1, 1, 1, 1, 1, 1, 10, 1).
 
     Args:
         discount: γ.

@@ -1,5 +1,6 @@
 """Decentralised learning by a token that carries the parameters around a network."""
 
+from operator import itemgetter
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,20 +8,24 @@ import numpy as np
 from jaxtyping import Array
 
 from depjax.base.checks import real, suggest
+from depjax.problems.algebra import top_eigenvalue
 from depjax.problems.benchmark import (
     Benchmark,
+    Constants,
     all_or_none,
     as_data,
     as_design,
     derive,
-    top_eigenvalue,
+    in_axis_order,
+    in_state_order,
     unit_rows,
 )
+from depjax.problems.laws import Table
 from depjax.problems.problem import Problem
 from depjax.problems.regression import cauchy
 from depjax.prox import Ball
 from depjax.streams import Graph, MetropolisWalk, RandomWalk
-from depjax.streams.finite.labels import in_order
+from depjax.streams.finite.labels import labels_of
 
 _WALKS = {"metropolis": MetropolisWalk, "simple": RandomWalk}
 
@@ -35,8 +40,8 @@ class TokenWalk(Benchmark):
     The problem's `stream` is the walk. The Metropolis walk counts all nodes equally. The simple
     walk counts them by degree, so it minimises another function unless the nodes' data agree.
 
-    L and L₁ hold under any law on the nodes, and the `smoothness` under the laws of both walks.
-    No minimiser is certified, so `solution` is None and `minimum` is the lower bound 0.
+    The `smoothness` holds under both walks, so that an axis of walks shares one measure. No
+    minimiser is certified, so `solution` is None and `minimum` is the lower bound 0.
 
     Args:
         graph: A connected `Graph`. The default has 64 nodes, by preferential attachment.
@@ -56,6 +61,8 @@ class TokenWalk(Benchmark):
     states: tuple[np.ndarray, np.ndarray]
     stream: Any
 
+    _lowest = 0.0
+
     def __init__(
         self,
         graph: Graph | None = None,
@@ -69,24 +76,31 @@ class TokenWalk(Benchmark):
             raise TypeError(f"graph must be a Graph, as read_graph returns; got {graph!r:.60}")
         if not all_or_none(features=features, targets=targets):
             features, targets = _generate_data(graph)
-        features = in_order("features", features, graph.labels)
-        targets = in_order("targets", targets, graph.labels)
+        targets = in_axis_order("targets", targets, labels_of(features, 1), 1)
+        features, targets = in_state_order(graph.labels, features=features, targets=targets)
         features = as_design("features", features, graph.num_nodes, "examples", "dimension")
         _, examples, dimension = features.shape
         self.states = (features, as_data("targets", targets, graph.num_nodes, examples))
         self.stream = derive(lambda name: _walk(name, graph, self.states), walk)
-        moments = features.mT @ features / examples
-        means = [np.average(moments, axis=0, weights=law) for law in (None, graph.degrees)]
         Problem.__init__(
-            self,
-            init=np.zeros(dimension),
-            regularizer=Ball(real("radius", radius, above=0)),
-            smoothness=top_eigenvalue(np.stack(means)),
+            self, init=np.zeros(dimension), regularizer=Ball(real("radius", radius, above=0))
         )
-        self.gradient_lipschitz = top_eigenvalue(moments)
-        # G = Aᵀψ/n with every |ψ_j| ≤ 1/2, so ‖G‖ ≤ ‖A‖·√n/(2n).
-        self.gradient_bound = self.gradient_lipschitz**0.5 / 2
-        self.minimum, self.solution = 0.0, None
+        laws = [Table(self.states, x / x.sum()) for x in (np.ones(len(features)), graph.degrees)]
+        constants = max(map(self._constants, laws), key=itemgetter("smoothness"))
+        self._build_for(derive(lambda name: laws[name == "simple"], walk), constants)
+
+    def _constants(self, law: Table) -> Constants:
+        features = np.asarray(law.columns[0], float)
+        moments = features.mT @ features / features.shape[1]
+        steepest = top_eigenvalue(moments)
+        return {
+            "smoothness": top_eigenvalue(np.tensordot(law.weights, moments, 1)),
+            "gradient_lipschitz": steepest,
+            # G = Aᵀψ/n with every |ψ_j| ≤ 1/2, so ‖G‖ ≤ ‖A‖·√n/(2n).
+            "gradient_bound": steepest**0.5 / 2,
+            "minimum": 0.0,
+            "solution": None,
+        }
 
     def loss(self, params: Array, sample: tuple[Array, Array]) -> Array:
         features, targets = sample

@@ -4,6 +4,8 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
+import scipy.sparse
 import sklearn.linear_model
 import sklearn.metrics
 
@@ -114,3 +116,37 @@ def test_a_token_on_a_real_graph_solves_a_real_table_from_a_config(tmp_path):
 def test_bad_input_is_refused(labels, keywords, message):
     with pytest.raises((ValueError, TypeError), match=message):
         LogisticRegression(FEATURES[:3], labels, **keywords)
+
+
+@pytest.mark.parametrize("l2", [0.0, 0.01])
+@pytest.mark.parametrize("repeated", [False, True])
+def test_a_column_of_timestamps_changes_no_minimum(l2, repeated):
+    rng = np.random.default_rng(0)
+    time, other = rng.random(5000), rng.normal(size=5000)
+    signs = np.sign(4 * (time - 0.5) + other + rng.logistic(size=5000))
+    plain = np.column_stack([np.ones(5000), other, time] + repeated * [other])
+    change = np.eye(plain.shape[1])
+    change[[0, 2], 2] = 1.7e12, 3e10
+    problem, back = LogisticRegression(plain @ change, signs, l2), np.linalg.inv(change)
+
+    def f(w):
+        return np.logaddexp(0, -signs * (plain @ w)).mean() + l2 / 2 * np.sum((back @ w) ** 2)
+
+    fit = scipy.optimize.minimize(f, np.zeros(len(change)), tol=1e-12)
+    assert problem.minimum == pytest.approx(fit.fun, abs=1e-9)
+    assert f(change @ problem.solution) == pytest.approx(fit.fun, abs=1e-9)
+    assert not repeated or problem.solution[1] == pytest.approx(problem.solution[3])
+    assert LogisticRegression(plain @ change, time > 0.5).solution is None
+
+
+def test_dummies_nullable_columns_and_sparse_tables_are_taken():
+    table = pd.DataFrame({"x": FEATURES[:, 0], "kind": np.where(FEATURES[:, 1] > 0, "a", "b")})
+    dummies = pd.get_dummies(table)
+    plain = dummies.to_numpy(float)
+    expected = LogisticRegression(plain, SIGNS).solution
+    for features in (dummies, dummies.convert_dtypes(), scipy.sparse.csr_array(plain)):
+        labels = pd.Series(SIGNS > 0, dtype="boolean")
+        problem = LogisticRegression(features, labels)
+        np.testing.assert_allclose(problem.solution, expected)
+        assert problem.under(dj.IID((features, labels))) is problem
+        np.testing.assert_array_equal(dj.problems.StreamingPCA(features).states, plain)

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import depjax as dj
 from depjax.problems import (
@@ -135,9 +136,9 @@ def test_a_singular_system_has_its_shortest_solution_or_none():
     ("keywords", "message"),
     [
         ({"terminal": 4}, "terminal must be at most 3"),
-        ({"terminal": [False, True, False, False]}, "terminal must be a whole number"),
+        ({"terminal": [0, 0, 1]}, "one entry for each of the 4 states"),
         ({"terminal": 1}, "terminal state 1 has a reward"),
-        ({"terminal": 3, "transition": TABLE[[1, 2, 3, 3]]}, "3 is absorbing"),
+        ({"terminal": [1, 1, 1, 1]}, "every state is terminal"),
         ({"discount": 1}, "discount must be below 1"),
         ({"behavior": TABLE[[1, 2, 3, 0]]}, "from 0 to 0 and behavior never does"),
         ({"behavior": np.eye(3)}, r"behavior must have shape \(4, 4\)"),
@@ -172,3 +173,94 @@ def test_a_reward_that_pulls_along_a_flat_direction_ends_on_the_ball():
         np.eye(3)[[1, 1, 2]], [1.0, 0.0, 0.0], features, 5 / 6, radius=3.0, behavior=uniform
     )
     np.testing.assert_allclose([*task.solution, task.minimum], [3, 0, -1], atol=1e-9)
+
+
+LINE = np.array([[0.5, 0.5, 0, 0], [0.25, 0.25, 0.5, 0], [0, 0.25, 0.25, 0.5], [0, 0, 0, 1]])
+RESTARTING = np.vstack([LINE[:3], [1, 0, 0, 0]])
+
+
+def episode_values(rewards):
+    return [*np.linalg.solve(np.eye(3) - 0.9 * LINE[:3, :3], rewards[:3]), 0]
+
+
+def test_an_absorbing_state_must_be_marked_as_terminal():
+    with pytest.raises(ValueError, match=r"state 3 is absorbing.* pass terminal=\[3\]"):
+        PolicyEvaluation(LINE, [-1, -1, -1, 0], TABLE)
+    task = PolicyEvaluation(LINE, [-1, -1, -1, 0], TABLE, terminal=[3])
+    np.testing.assert_allclose(task.solution, [-5.36, -4.32, -2.55, 0], atol=0.005)
+
+
+@pytest.mark.parametrize("terminal", [3, [3], [0, 0, 0, 1], np.arange(4) == 3])
+@pytest.mark.parametrize("transition", [LINE, RESTARTING])
+@pytest.mark.parametrize("behavior", [None, OTHER, np.vstack([OTHER[:3], LINE[3]])])
+def test_an_episode_ends_on_reaching_a_terminal_state(terminal, transition, behavior):
+    task = PolicyEvaluation(transition, [0, 0, 1, 0], TABLE, terminal=terminal, behavior=behavior)
+    np.testing.assert_allclose(task.solution, episode_values([0, 0, 1, 0]), atol=1e-12)
+
+
+def test_a_terminal_states_own_feature_is_drawn_to_zero_so_that_theory_applies():
+    task = PolicyEvaluation(RESTARTING, [0, 0, 1, 0], TABLE, terminal=3)
+    found = dj.theory.predict(task, task.stream)
+    np.testing.assert_allclose(found.solution, [1.032, 1.262, 1.657, 0], atol=5e-4)
+    np.testing.assert_allclose(found.covariance[3], 0, atol=1e-9)
+
+
+def test_terminal_states_go_by_label():
+    names = list("abcd")
+    chain, rewards = pd.DataFrame(LINE, names, names), pd.Series([0, 1, 0, 0], list("dcba"))
+    for terminal in ("d", pd.Series([True, False, False, False], list("dcba"))):
+        task = PolicyEvaluation(chain, rewards, TABLE, terminal=terminal)
+        np.testing.assert_allclose(task.solution, episode_values([0, 0, 1, 0]), atol=1e-12)
+    from_one = pd.DataFrame(LINE, range(1, 5), range(1, 5))
+    assert PolicyEvaluation(from_one, [0, 0, 1, 0], TABLE, terminal=4).solution[2] > 1
+    with pytest.raises(ValueError, match="label or its position"):
+        PolicyEvaluation(from_one, [0, 0, 1, 0], TABLE, terminal=3)
+
+
+def test_labelled_inputs_that_an_unlabelled_chain_cannot_place_are_refused():
+    features, rewards = pd.DataFrame(TABLE, list("abcd")), pd.Series(VALUES, list("abcd"))
+    PolicyEvaluation(CHAIN, rewards, features)
+    with pytest.raises(ValueError, match="list their labels differently"):
+        PolicyEvaluation(CHAIN, rewards[::-1], features)
+
+
+def test_labelled_starts_and_equations_pair_by_label():
+    features, start = pd.DataFrame(TABLE, columns=list("abcd")), pd.Series(VALUES, list("abcd"))
+    task = PolicyEvaluation(CHAIN, REWARDS, features, init=start[::-1])
+    np.testing.assert_array_equal(task.init, VALUES)
+    names = {"state": ["s", "t"], "row": ["x", "y"], "column": ["x", "y"]}
+    matrices = xr.DataArray([[[2.0, 1], [0, 3]], [[1, 0], [1, 1]]], names)
+    offsets = pd.DataFrame([[1.0, 2], [3, 5]], names["state"], names["row"])
+    mixed = LinearApproximation(matrices[:, :, ::-1], offsets.iloc[::-1, ::-1])
+    np.testing.assert_allclose(mixed.solution, np.linalg.solve([[3, 1], [1, 4]], [4, 7]))
+
+
+@pytest.mark.parametrize("n", [30, 200])
+@pytest.mark.parametrize("basis", ["table", "rotated", "in odd units"])
+def test_a_rare_state_has_its_value(n, basis):
+    queue = 0.2 * np.eye(n, k=1) + 0.8 * np.eye(n, k=-1)
+    queue[0, 0], queue[-1, -1] = 0.8, 0.2
+    features = {
+        "table": np.eye(n),
+        "rotated": np.linalg.qr(np.random.default_rng(0).normal(size=(n, n)))[0],
+        "in odd units": np.tri(n) * np.geomspace(1e-9, 1e12, n),
+    }[basis]
+    expected = np.linalg.solve(np.eye(n) - 0.9 * queue, -np.arange(n))
+    task = PolicyEvaluation(queue, -np.arange(n), features)
+    np.testing.assert_allclose(features @ task.solution, expected, rtol=1e-8)
+    np.testing.assert_allclose(features @ TDC(task).solution[0], expected, rtol=1e-8)
+    assert n != 30 or expected[-1] == pytest.approx(-233.8, abs=0.05)
+
+
+def test_a_state_that_is_never_visited_is_refused_unless_the_features_fix_its_value():
+    chain = [[0, 1, 0], [0, 0.5, 0.5], [0, 0.5, 0.5]]
+    with pytest.raises(ValueError, match="never visits state 0"):
+        PolicyEvaluation(chain, [1, 1, 1], np.eye(3))
+    np.testing.assert_allclose(PolicyEvaluation(chain, [1, 1, 1], np.ones((3, 1))).solution, [10])
+
+
+def test_units_do_not_change_the_root_of_a_linear_system():
+    matrices, offsets = LinearApproximation().states
+    units = np.array([1e12, 1.0, 1e-6])
+    scaled = LinearApproximation(matrices * units * units[:, None], offsets * units)
+    np.testing.assert_allclose(scaled.solution * units, LinearApproximation().solution)
