@@ -18,7 +18,8 @@ _FLAGS: dict[str, tuple[Any, str, str | None, str]] = {
     "columns": (list[str], "--column", "NAME|N", "Read this column; repeat it for each."),
     "labels": (list[str], "--label", "NAME|N", "Leave out this column; 'none' keeps them all."),
     "variable": (str, "--variable", "NAME", "The array to take from a .mat or .npz file."),
-    "text_ids": (bool, "--text-ids", None, "Compare node ids as text: 007 is not 7."),
+    "text_ids": (bool, "--text-ids/--number-ids", None, "Compare node ids as text: 007 is not 7."),
+    "comments": (bool, "--comments/--no-comments", None, "#, % and // start comments."),
     "format": (str, "--format", "NAME", "adjlist, edgelist, table, libsvm, gml, graphml or pajek."),
 }
 

@@ -33,6 +33,8 @@ def read_array(file: IO[bytes], variable: str | None, graph: bool | None, notes:
             array.check_format(full_check=True)
             if np.any(array.indptr[1:] < array.indptr[:-1]):
                 raise ValueError("indptr falls")
+    elif scipy.sparse.issparse(array) and array.format == "coo":
+        array.sum_duplicates()  # as SciPy defines repeated entries
     return array
 
 
@@ -85,6 +87,5 @@ def _choose(found: dict[str, Any], name: str | None, graph: bool | None, notes: 
         listed = ", ".join(f"{quote(key)} {found[key].shape}" for key in tables[:8])
         raise ValueError(f"it holds {listed}; choose one with variable (--variable)")
     if len(arrays) > 1:
-        evident = graph is not False and square == [name]
-        (notes.record if evident else notes.say)(f"read the variable {quote(name)} and no other")
+        notes.record(f"read the variable {quote(name)} and no other")
     return found[name]

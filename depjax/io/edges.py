@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import io
+import itertools
 import re
 import statistics
 import string
@@ -13,10 +14,19 @@ import numpy as np
 import pandas as pd
 
 from depjax.base.checks import counted
-from depjax.io.nodes import number_nodes
+from depjax.io.nodes import label_array, number_nodes
 from depjax.io.options import find_columns
-from depjax.io.sources import quote
-from depjax.io.text import Row, Text, is_integer, is_label_name, is_missing, is_number, is_total
+from depjax.io.sources import Notes, quote
+from depjax.io.text import (
+    SAMPLE_ROWS,
+    Row,
+    Text,
+    is_integer,
+    is_label_name,
+    is_missing,
+    is_number,
+    is_total,
+)
 
 _AFFIX = r"[_ .]?(?:node|vertex)?[_ .]?(?:id|name)?"
 _NOUNS = "node|vertex|id|name|user|person|author|character|protein|gene|city|country|word"
@@ -27,9 +37,15 @@ _ENDS = [
         ("target|tgt|dst|dest|to|destination|end|tail|v|j", "[2b]"),
     ]
 ]
+_is_weight_name = re.compile(r"(?i)(?:edge[_ .]?)?(?:w|weights?|value|count|strength)").fullmatch
+_is_zero = re.compile(r"(?i)[-+]?(?:0+(?:[.,]0*)?|[.,]0+)(?:e[-+]?\d+)?|false").fullmatch
 _PADDED = re.compile(rb"0(?<![\w.:/-]0)\d")
 _CHOOSE = "name the two node columns with columns (--column 1 --column 2)"
 AS_LISTS = "if a row is a node and its neighbours, pass format='adjlist' (--format adjlist)"
+_LISTS_OR_EDGES = f"{AS_LISTS}; if it is one edge, format='edgelist' (--format edgelist)"
+
+Read = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Pairs of node numbers, the nodes' labels, and whether each pair has the weight 0."""
 
 
 class EdgeList:
@@ -74,35 +90,111 @@ class EdgeList:
         self._filled = [j for j in range(max(widths))[:1000] if any(r.cell(j) for r in self.body)]
         if options.columns is not None:
             self.columns = find_columns("columns", options.columns, self.header, max(*widths, 2))
-            if len(set(self.columns)) != 2 or len(self.columns) != 2:
-                raise ValueError("columns must name two different columns for a graph")
+            if not 2 <= len(set(self.columns)) == len(self.columns) <= 3:
+                raise ValueError("columns must name two node columns, and then perhaps the weights")
         else:
             counted = self.header[:1] in ([""], ["#"], ["id"], ["Id"], ["index"])
             columns = [j for j in self._filled if j or not counted or len(self._filled) < 3]
             self.columns = self.named or (columns[:2] if len(columns) > 1 else [0, 1])
+        self.columns, self._weights = self.columns[:2], self.columns[2:]
+        self._weights += [j for j, name in enumerate(self.header) if _is_weight_name(name)]
+        self._weights = [j for j in self._weights if j not in self.columns]
         self.ends = [[row.cell(column) for row in self.body] for column in self.columns]
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of node numbers, with shape (m, 2), and the nodes' sorted labels."""
+        """The pairs of node numbers, with shape (m, 2), and the nodes' labels."""
         text, first, (a, b) = self._text, self.body[0], self.columns
-        options, say = text.options, text.notes.say
+        options, is_open = text.options, text.options.columns is None and not self.named
         text.note_skipped("a header" if self.header else "a title", self._above)
-        if re.match(r"\s*% *bip\b", text.comments):
-            say("the file says it is bipartite, but an id found in both columns is one node")
-        if (others := sum(j < self.width for j in self._filled) - 2) > 0:
-            if options.columns is None and not self.named:
+        others = [j for j in self._filled if j not in self.columns]
+        if ignored := sum(j < self.width for j in others):
+            if is_open:
                 self._check_choice()
-            ignored = counted(others, "other column")
-            say(f"took columns {a + 1} and {b + 1} for the nodes and ignored {ignored}")
-        pairs, labels = self._read_integers() or number_nodes(text, self._read_names())
-        if not self.header and options.header is None and len(pairs) > 2:
-            # Some formats start with "n m" or "n n m". As an edge, that may add two nodes.
-            sizes = [str(len(labels) - extra) for extra in range(3)]
-            if first.cells in [[n] * k + [str(len(pairs) - 1)] for n in sizes for k in (1, 2)]:
-                say(f"took {first} for an edge; if it gives the sizes, pass skip_rows={first.line}")
-            elif labels.dtype == object and not np.isin(pairs[1:], pairs[0]).any():
-                say(f"took {first} for an edge; if it is a header, pass header=True (--header)")
-        return pairs, labels
+            beside = counted(ignored, "other column")
+            text.notes.record(f"took columns {a + 1} and {b + 1} for the nodes, beside {beside}")
+        if is_open and options.format is None and self._could_be_lists():
+            raise ValueError(f"{first} can be read in two ways: {_LISTS_OR_EDGES}")
+        column = next(iter(self._weights or self._could_be_weights(others)), None)
+        pairs, labels, is_zero = self._read_integers(column) or self._read_names(column)
+        if not self.header and options.header is None and not options.skip_rows:
+            self._check_first_row(pairs)
+        if re.match(r"\s*% *bip\b", text.comments) and np.isin(*pairs.T).any():
+            text.notes.record(
+                "the file is bipartite, so its ids got L on the left and R on the right"
+            )
+            pairs, labels = _two_sides(pairs, labels)
+        if is_zero.any() and column is not None and not self._weights:
+            chosen = f"--column {a + 1} --column {b + 1}"
+            raise ValueError(
+                f"column {column + 1} holds zeros. If it is a weight, so that those rows are not "
+                f"edges, pass columns={[a + 1, b + 1, column + 1]} ({chosen} --column {column + 1})"
+                f"; if every row is an edge, columns={[a + 1, b + 1]} ({chosen})"
+            )
+        return without_zeros(pairs, is_zero, text.notes), labels
+
+    def _could_be_weights(self, others: list[int]) -> list[int]:
+        """Columns after the nodes that have no name, or that hold nothing but 0 and 1."""
+        if self._text.options.columns is not None:
+            return []
+        flags = {"", "0", "1", "0.0", "1.0", "true", "false"}
+        return [
+            j
+            for j in others
+            if j > max(self.columns)
+            and (j >= len(self.header) or {row.cell(j).lower() for row in self.body} <= flags)
+        ]
+
+    def _could_be_lists(self) -> bool:
+        """Whether each row could be a node of its own, followed by its neighbours."""
+        rows = [list(itertools.takewhile(lambda c: c[:1] != "#", row.cells)) for row in self.body]
+        cells, extras = [c for row in rows for c in row], [c for row in rows for c in row[2:]]
+        numeric = all(map(is_integer, cells))
+        is_named = len(self.header) >= max(map(len, rows))
+        if not extras or is_named or not self._heads_differ():
+            return False
+        if not numeric and any(map(is_number, cells)):
+            return False
+        if len(set(map(len, rows))) > 1:
+            return True
+        heads = {row[0] for row in rows}
+        if len(self._text.sample) < SAMPLE_ROWS:  # the whole file, in which each node has its row
+            like_nodes = [cell in heads for cell in extras]
+        elif numeric:
+            ids = [int(cell) for row in rows for cell in row[:2]]
+            low, high = min(ids), max(ids)
+            like_nodes = [low <= int(cell) <= high for cell in extras]
+        else:
+            like_nodes = [True]
+        repeats = sum(len(set(row)) < len(row) for row in rows)
+        is_varied = len(set(extras)) * self.width >= len(extras)
+        return statistics.mean(like_nodes) > 0.75 and is_varied and 10 * repeats < len(rows)
+
+    def _heads_differ(self) -> bool:
+        return len({row.cells[0] for row in self.body}) == len(self.body)
+
+    def _check_first_row(self, pairs: np.ndarray) -> None:
+        """Refuse a first row that may be the graph's sizes, as "n m" or "n n m", or a header."""
+        first, rest = self.body[0], pairs[1:]
+        if len(rest) < 2:
+            return
+        as_edge = "if it is an edge, header=False (--no-header)"
+        if all(map(is_integer, first.cells)) and len(set(first.cells[:-1])) == 1:
+            nodes, edges = int(first.cells[0]), int(first.cells[-1])
+            is_count = len(rest) == edges or (len(rest) == 2 * edges and edges > 2)
+            if is_count and nodes >= len(np.unique(rest)):
+                raise ValueError(
+                    f"{first} may give the numbers of nodes and edges; if so, pass "
+                    f"skip_rows={first.line} (--skip-rows {first.line}); {as_edge}"
+                )
+        # Numbered names, such as n5 beside n7, are alike even if they occur once.
+        stems = [[cell.rstrip(string.digits) for cell in side] for side in self.ends]
+        is_unlike = not {side[0] for side in stems} & {s for side in stems for s in side[1:]}
+        has_names = not any(is_number(side[0]) for side in self.ends)
+        if has_names and is_unlike and not np.isin(rest, pairs[0]).any():
+            raise ValueError(
+                f"the names on {first} appear nowhere else; if that is a header, pass "
+                f"header=True (--header); {as_edge}"
+            )
 
     def _check_choice(self) -> None:
         """Refuse rows in which the first two columns are not the evident choice."""
@@ -110,7 +202,7 @@ class EdgeList:
         kinds = [bool(is_number(cell)) for cell in row.cells]
         later = {cell.removesuffix(".0") for other in self.body for cell in other.cells[b + 1 :]}
         binary = later | {cell.removesuffix(".0") for cell in self.ends[1]} == {"0", "1"}
-        once = len({other.cells[0] for other in self.body}) == len(self.body)
+        once = self._heads_differ()
         crossed = self.header and once and not kinds[0] and all(kinds[1:]) and (a or kinds[4:])
         if crossed or (binary and ("0" in later or not kinds[0])):
             cause = "the table looks like a matrix, but not a square one over one set of nodes"
@@ -120,28 +212,44 @@ class EdgeList:
             cause = f"{row} has a number and then two names"
         elif a == 0 and is_label_name(name) and not name.lower().endswith("id"):
             cause = f"column 1 is {quote(name)}, hardly a node"
+        elif self._third_is_a_node():
+            cause = (
+                f"columns {a + 1} and {b + 1} share no node, but column {b + 2} could hold nodes"
+            )
         else:
             return
         raise ValueError(f"{cause}; {_CHOOSE}")
 
-    def _read_integers(self) -> tuple[np.ndarray, np.ndarray] | None:
+    def _third_is_a_node(self) -> bool:
+        """As in "ann knows bob", or in rows of a time and then two ids."""
+        first, second = map(set, self.ends)
+        third = {row.cell(self.columns[1] + 1) for row in self.body}
+        if first & second or self._weights or len(third) < 2:
+            return False
+        if not all(map(is_integer, first | second | third)):
+            return any(not is_number(cell) for cell in third & (first | second))
+        return bool(second & third) and min(map(int, first)) > max(map(int, second | third))
+
+    def _read_integers(self, weights: int | None) -> Read | None:
         """The fast path, for rows that are all alike and have plain integer ids."""
         text, width = self._text, max(self.width, max(self.columns) + 1)
         body = text.content.split(b"\n", self.body[0].line - 1)[-1]
-        if text.options.text_ids or b'"' in body or _PADDED.search(body):
+        if text.options.text_ids or b'"' in body or _PADDED.search(body) or text.weightless_lines():
             return None
-        fields = [(str(j), "i8" if j in self.columns else "U1") for j in range(width)]
+        kinds = {weights: "f8"} | dict.fromkeys(self.columns, "i8")
+        fields = [(str(j), kinds.get(j, "U1")) for j in range(width)]
         # Before 2.3, NumPy cuts 3.5 to 3 with only a warning.
         with contextlib.suppress(ValueError, TypeError), warnings.catch_warnings(action="error"):
             mark = text.separator.strip(" ") or None
             rows = np.loadtxt(io.BytesIO(body), fields, comments=None, delimiter=mark)
             ids = np.column_stack([rows[str(j)] for j in self.columns])
             codes, labels = pd.factorize(ids.ravel(), sort=True)
-            return codes.reshape(-1, 2), labels
+            is_zero = np.zeros(len(ids), bool) if weights is None else rows[str(weights)] == 0
+            return codes.reshape(-1, 2), labels, np.atleast_1d(is_zero)
         return None
 
-    def _read_names(self) -> list[str]:
-        """Both ends of each edge in turn. This path also finds the line of any fault."""
+    def _read_names(self, weights: int | None) -> Read:
+        """The slow path, for ids of any kind. It also finds the line of any fault."""
         text, (a, b), cells = self._text, self.columns, self.ends[0] + self.ends[1]
         numeric = 4 * sum(map(bool, map(is_number, cells))) >= 3 * len(cells) - 6
         numeric &= all(is_number(side[0]) for side in self.ends) and not text.options.text_ids
@@ -154,10 +262,11 @@ class EdgeList:
                 return not any(map(is_number, ends)) and not any(map(is_missing, ends))
             return len(row.cells) == 1 != self.width and " " in row.cells[0]
 
-        names, remarks = list[str](), list[Row]()
+        names, remarks, is_zero = list[str](), list[Row](), list[bool]()
+        weightless = text.weightless_lines()
         for row in text.body(self.body[0].line, is_remark, remarks):
             if row.cells == self.header:
-                text.notes.say("skipped the header where it comes again")
+                text.notes.record("skipped the header where it comes again")
                 continue
             if remarks:
                 raise ValueError(f"{row} is not an edge; remove it or start it with #")
@@ -166,22 +275,40 @@ class EdgeList:
                 raise ValueError(f"{row} has only one node; an edge needs two")
             if len(row.cells) != self.width and not row.cell(self.width).startswith("#"):
                 self._check_width(row, numeric)
-        return names
+            weight = "" if weights is None else row.cell(weights)
+            is_zero.append(row.line in weightless or bool(_is_zero(weight)))
+        return *number_nodes(text, names), np.array(is_zero, bool)
 
     def _check_width(self, row: Row, numeric: bool) -> None:
         """An optional weight is fine. A split name or an adjacency list is not."""
         extras = row.cells[2:] if len(row.cells) > self.width else self.body[0].cells[2:]
         weights = all(map(is_number, extras)) and not is_number(row.cell(1))
         like_ids = all(map(is_integer, extras)) if numeric else not weights
-        if len(row.cells) <= len(self.header) or not like_ids:
+        if len(row.cells) <= len(self.header) or not like_ids or (numeric and not extras):
             return
         if self._text.options.columns is None and (len(extras) > 1 or not numeric):
             raise ValueError(
                 f"{row} has {counted(len(row.cells), 'cell')} and others have {self.width}; "
                 f"expected one edge a line. Quote names that hold the separator, or {_CHOOSE}"
             )
-        if self._text.options.format is None:
-            self._text.notes.say(AS_LISTS)
+        options = self._text.options
+        if options.format is None and options.columns is None and self._heads_differ():
+            raise ValueError(f"{row} can be read in two ways: {_LISTS_OR_EDGES}")
+
+
+def without_zeros(pairs: np.ndarray, is_zero: np.ndarray, notes: Notes) -> np.ndarray:
+    """The pairs that are edges. As in an adjacency matrix, one of weight 0 is not."""
+    if not is_zero.any():
+        return pairs
+    notes.record(f"left out {counted(int(is_zero.sum()), 'pair')} of weight 0")
+    return pairs[~is_zero]
+
+
+def _two_sides(pairs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the nodes afresh, so that an id in the first column is not that id in the second."""
+    (left, a), (right, b) = (np.unique(side, return_inverse=True) for side in pairs.T)
+    names = [f"L{name}" for name in labels[left]] + [f"R{name}" for name in labels[right]]
+    return np.column_stack([a, b + len(left)]), label_array(names)
 
 
 def _named_ends(row: Row, sample: list[Row]) -> list[int] | None:

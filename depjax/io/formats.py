@@ -4,7 +4,7 @@ import re
 from typing import IO, Any
 
 from depjax.io import arrays, market, networks
-from depjax.io.libsvm import is_libsvm, parse_libsvm
+from depjax.io.libsvm import as_tables, is_libsvm, parse_libsvm
 from depjax.io.options import Options
 from depjax.io.sources import Notes, quote, read_text, starts_with
 from depjax.io.text import Text
@@ -29,7 +29,7 @@ def load(file: IO[bytes], suffixes: list[str], options: Options, notes: Notes) -
         return arrays.read_array(file, options.variable, graph, notes)
     text = read_text(file, notes)
     if options.format is None and re.match(b"(?i)" + market.BANNER, text):
-        return market.read_market(text, notes)
+        return market.read_market(text)
     if options.variable is not None:
         raise ValueError("variable applies to a .mat or .npz file, and this one is text")
     skipped = min(options.skip_rows, text.count(b"\n"))
@@ -49,10 +49,12 @@ def load(file: IO[bytes], suffixes: list[str], options: Options, notes: Notes) -
     options.refuse("separator", "header", "decimal", what=f"the format {name}")
     text = b"\n" * text.count(b"\n", 0, end) + text[end:]
     if name == "libsvm":
-        notes.say("took the LIBSVM text's features and left out its labels; read_libsvm has both")
-        return parse_libsvm(text, notes)[0]
+        notes.record(
+            "took the LIBSVM text's features and left out its labels; read_libsvm has both"
+        )
+        return as_tables([parse_libsvm(text)])[0][0]
     options.refuse("columns", what=f"the format {name}")
-    return networks.read_network(name, text, options.text_ids, notes)
+    return networks.read_network(name, text, bool(options.text_ids), notes)
 
 
 def _recognise(start: bytes) -> str:

@@ -11,9 +11,10 @@ import pandas as pd
 import scipy.sparse
 
 from depjax.base.checks import as_array, counted
-from depjax.io.edges import AS_LISTS, EdgeList
+from depjax.io.edges import EdgeList, without_zeros
 from depjax.io.networks import read_adjlist
 from depjax.io.nodes import label_array, number_nodes, plain_ids
+from depjax.io.options import Options, find_columns
 from depjax.io.sources import Notes
 from depjax.io.tables import Table
 from depjax.io.text import Text, is_integer
@@ -22,7 +23,7 @@ from depjax.streams.graphs.graph import MAX_NODES, Graph
 MAX_ISOLATED = 5_000_000
 
 
-def as_graph(source: Any, notes: Notes) -> Graph:
+def as_graph(source: Any, options: Options, notes: Notes) -> Graph:
     """The graph, with all that was merged or dropped in its notes."""
     if isinstance(source, Text):
         return _from_text(source, notes)
@@ -31,7 +32,10 @@ def as_graph(source: Any, notes: Notes) -> Graph:
     if scipy.sparse.issparse(source):
         return _from_array(source, notes)
     if isinstance(source, np.ndarray):
-        return _from_array(as_array("source", source), notes)
+        array = as_array("source", source)
+        if _holds_pairs(array):
+            return _from_pairs(array, options, notes)
+        return _from_array(array, notes)
     if not all(hasattr(source, name) for name in ("nodes", "edges", "is_directed")):
         raise TypeError(
             "source must be a path, a SciPy or NumPy matrix, a DataFrame or a NetworkX graph; "
@@ -39,9 +43,12 @@ def as_graph(source: Any, notes: Notes) -> Graph:
         )
     number = {node: i for i, node in enumerate(source.nodes)}
     pairs = np.fromiter((number[end] for edge in source.edges() for end in edge), np.int32)
-    if any(weight not in (1, None) for _, _, weight in source.edges(data="weight")):
-        notes.say("ignored the weights")
-    return _simplify(pairs.reshape(-1, 2), label_array(list(number)), notes, source.is_directed())
+    weights = [weight for _, _, weight in source.edges(data="weight")]
+    if any(weight not in (0, 1, None) for weight in weights):
+        notes.record("ignored the weights")
+    is_zero = np.array([weight == 0 for weight in weights], bool)
+    pairs = without_zeros(pairs.reshape(-1, 2), is_zero, notes)
+    return _simplify(pairs, label_array(list(number)), notes, source.is_directed())
 
 
 def _from_text(text: Text, notes: Notes) -> Graph:
@@ -51,10 +58,8 @@ def _from_text(text: Text, notes: Notes) -> Graph:
         pairs, labels = number_nodes(text, list(itertools.chain(*network.edges(), *loops)))
         return _simplify(pairs[: network.number_of_edges()], labels, notes)
     if (frame := adjacency_in_text(text)) is not None:
-        notes.say("took the square table for an adjacency matrix")
+        notes.record("took the square table for an adjacency matrix")
         return _from_frame(frame, notes)
-    if could_be_lists(text):
-        notes.say(AS_LISTS)
     return _simplify(*EdgeList(text).read(), notes)
 
 
@@ -119,17 +124,15 @@ def _from_frame(frame: pd.DataFrame, notes: Notes) -> Graph:
                 "each; give any other table as an edge list or a NetworkX graph"
             )
         if not any(isinstance(side, pd.RangeIndex) for side in frame.axes):
-            notes.say("paired the rows with the columns by position, since their labels differ")
+            notes.record("paired the rows with the columns by position, since their labels differ")
     return dataclasses.replace(_from_array(matrix, notes), labels=label_array(labels.tolist()))
 
 
 def _from_array(array: Any, notes: Notes) -> Graph:
-    """The graph of a square adjacency matrix, or of a dense array of pairs."""
+    """The graph of a square adjacency matrix."""
     if array.dtype.kind not in "biuf":
         raise TypeError(f"the matrix must hold real numbers; got {array.dtype}")
     shape, sparse = array.shape, scipy.sparse.issparse(array)
-    if len(shape) == 2 and shape[0] != shape[1] and not sparse and (2 in shape or shape[1] == 3):
-        return _from_pairs(array, notes)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"expected a square adjacency matrix or pairs; got shape {shape}")
     if sparse and shape[0] > min(MAX_NODES, MAX_ISOLATED + 2 * array.nnz):
@@ -143,19 +146,33 @@ def _from_array(array: Any, notes: Notes) -> Graph:
         raise ValueError(f"entry {pairs[at].tolist()} is {values[at]}; expected a number")
     if np.any((values != 0) & (values != 1)):
         signed = ", negative ones too" if values.min() < 0 else ""
-        notes.say(f"ignored the weights: every nonzero entry is an edge{signed}")
+        notes.record(f"ignored the weights: every nonzero entry is an edge{signed}")
     return _simplify(pairs[values != 0], np.arange(shape[0]), notes)
 
 
-def _from_pairs(array: np.ndarray, notes: Notes) -> Graph:
+def _holds_pairs(array: np.ndarray) -> bool:
+    if array.dtype.kind not in "biuf" or array.ndim != 2:
+        return False
+    return array.shape[0] != array.shape[1] and (2 in array.shape or array.shape[1] == 3)
+
+
+def _from_pairs(array: np.ndarray, options: Options, notes: Notes) -> Graph:
     pairs = array.T if len(array) == 2 else array
-    if pairs.shape[1] == 3:
-        notes.say("took columns 1 and 2 for the nodes and ignored the third")
+    if options.columns:
+        pairs = pairs[:, find_columns("columns", options.columns, [], pairs.shape[1])]
+    if pairs.shape[1] not in (2, 3):
+        raise ValueError("columns must name two node columns, and then perhaps the weights")
+    is_zero = (pairs[:, 2:] == 0).any(axis=1)
+    if is_zero.any() and not options.columns:
+        raise ValueError(
+            "column 3 holds zeros. If it is a weight, so that those rows are not edges, pass "
+            "columns=[1, 2, 3]; if every row is an edge, columns=[1, 2]"
+        )
     ids = pairs[:, :2].ravel()
     if ids.dtype.kind == "f" and not np.all((np.abs(ids) <= 2**53) & (ids == np.floor(ids))):
         raise ValueError(f"an array of shape {array.shape} must hold whole numbers as node ids")
     codes, labels = pd.factorize(ids.astype("u8" if ids.dtype.kind == "u" else "i8"), sort=True)
-    return _simplify(codes.reshape(-1, 2), labels, notes)
+    return _simplify(without_zeros(codes.reshape(-1, 2), is_zero, notes), labels, notes)
 
 
 def _simplify(pairs: np.ndarray, labels: np.ndarray, notes: Notes, directed: bool = False) -> Graph:
@@ -165,9 +182,9 @@ def _simplify(pairs: np.ndarray, labels: np.ndarray, notes: Notes, directed: boo
     arcs = scipy.sparse.csr_array((np.ones(len(proper), bool), proper.T), (len(labels),) * 2).nnz
     for n, what in [(len(pairs) - len(proper), "loop"), (len(proper) - arcs, "repeated edge")]:
         if n:
-            notes.say(f"dropped {counted(n, what)}")
+            notes.record(f"dropped {counted(n, what)}")
     if (mutual := arcs - graph.num_edges) and mutual == graph.num_edges:
         notes.record("merged the two directions of every edge")
     elif mutual or directed:
-        notes.say(f"dropped the directions, merging {counted(mutual, 'pair')} of opposite edges")
+        notes.record(f"dropped the directions, merging {counted(mutual, 'pair')} of opposite edges")
     return dataclasses.replace(graph, labels=labels, notes=tuple(notes))

@@ -1,12 +1,12 @@
 """LIBSVM text: on each line a label, and then index:value for the features that are not zero."""
 
-import io
 import re
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
 
-from depjax.io.sources import Notes, check_lines, parsing
+from depjax.io.sources import check_lines, line_at
 
 _NUMBER = rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LINE = rb"(?:%b(?:[ \t]+qid:\d+)?(?:[ \t]+\d+:%b)*+)?[ \t]*(?:#.*)?" % (_NUMBER, _NUMBER)
@@ -21,20 +21,53 @@ def is_libsvm(text: bytes) -> bool:
     return 2 * sum(votes) >= len(votes) > 0
 
 
-def parse_libsvm(text: bytes, notes: Notes) -> tuple[Any, np.ndarray]:
-    """The sparse features and the labels."""
-    from sklearn.datasets import load_svmlight_file
+class Entries(NamedTuple):
+    """One file's labels, and the row, the index as written and the value of each pair."""
 
+    labels: np.ndarray
+    rows: np.ndarray
+    indices: np.ndarray
+    values: np.ndarray
+
+
+def parse_libsvm(text: bytes) -> Entries:
+    """The numbers of the text. The pairs of a line may come in any order."""
     text = text.replace(b"\xc2\xa0", b" ")
+    if several := re.search(rb"(?m)^[ \t]*\d+(?:,\d+)+[ \t]+\d+:", text):
+        raise ValueError(
+            f"line {line_at(text, several.start())} has several labels, and only one label a line "
+            "is read; sklearn.datasets.load_svmlight_file(path, multilabel=True) reads such a file"
+        )
     check_lines(text, _LINE, "one label and then index:value pairs, all finite numbers")
-    if re.search(rb"(?m)^[^#\n]*?[ \t][1-9]\d{9,}:", text):
-        raise ValueError("a feature's index has over 9 digits, so it is over 2 GiB when dense")
-    with parsing("LIBSVM text"):
-        features, labels = load_svmlight_file(io.BytesIO(text))
-    if not features.nnz:
+    text = re.sub(rb"#.*|qid:\d+", b"", text)
+    pairs = {n: row.count(b":") for n, row in enumerate(text.split(b"\n"), 1) if row.strip()}
+    lines, counts = np.array(list(pairs), int), np.array(list(pairs.values()), int)
+    if not counts.any():
         raise ValueError("found no index:value pair, so it is not LIBSVM text")
-    if not np.isfinite(labels).all():
-        raise ValueError(f"the label of row {np.isfinite(labels).argmin() + 1} is not finite")
-    if b"qid:" in text:
-        notes.say("left out the query ids")
-    return features, labels
+    numbers = np.fromstring(text.replace(b":", b" "), sep=" ")
+    starts = np.cumsum(2 * counts + 1) - (2 * counts + 1)
+    labels, rows = numbers[starts], np.repeat(np.arange(len(counts)), counts)
+    indices, values = np.delete(numbers, starts).reshape(-1, 2).T
+    if indices.max() >= 1e9:
+        raise ValueError("a feature's index has over 9 digits, so it is over 2 GiB when dense")
+    indices = indices.astype(np.int64)
+    places = np.sort(rows * 10**9 + indices)
+    faults = {
+        "a label that is not finite": np.flatnonzero(~np.isfinite(labels)),
+        "a value that is not finite": rows[~np.isfinite(values)],
+        "the same index twice": places[1:][np.diff(places) == 0] // 10**9,
+    }
+    for fault, found in faults.items():
+        if len(found):
+            raise ValueError(f"line {lines[found[0]]} has {fault}; mend it or remove the line")
+    return Entries(labels, rows, indices, values)
+
+
+def as_tables(files: list[Entries]) -> list[tuple[coo_array, np.ndarray]]:
+    """Each file's sparse features and its labels. All the files share one base and one width."""
+    base = min(1, *(file.indices.min() for file in files))
+    width = max(file.indices.max() for file in files) + 1 - base
+    return [
+        (coo_array((values, (rows, indices - base)), (len(labels), width)), labels)
+        for labels, rows, indices, values in files
+    ]

@@ -6,14 +6,14 @@ from typing import Any
 
 import scipy.io
 
-from depjax.io.sources import Notes, check_lines
+from depjax.io.sources import check_lines
 
 BANNER = rb"\s*%{1,2} ?MatrixMarket\b([^\n]*)"
 _REAL = rb"-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?"
 _VALUES = {"pattern": rb"(?:%b)?" % _REAL, "integer": rb"-?\d+(?:\.0*)?"}
 
 
-def read_market(text: bytes, notes: Notes) -> Any:
+def read_market(text: bytes) -> Any:
     """A sparse or dense array. Sizes are checked against the file before SciPy allocates them."""
     text = text.replace("\xa0".encode(), b" ").replace(b",", b" ").lower()
     banner = re.match(BANNER.lower(), text)
@@ -35,7 +35,7 @@ def read_market(text: bytes, notes: Notes) -> Any:
         if entries != (held := sum(not line.isspace() for line in io.BytesIO(content)) - 2):
             raise ValueError(f"the header promises {entries:,} entries, and there are {held:,}")
         if field == "pattern" and re.search(rb"\n[ \t]*" + place + rb"\S", content[start:]):
-            notes.say("ignored the values, since the banner says 'pattern'")
+            raise ValueError("the banner says 'pattern', but there are values; make it say 'real'")
         return scipy.io.mmread(io.BytesIO(content), spmatrix=False)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"not valid Matrix Market: {error!s:.120}") from None

@@ -48,15 +48,22 @@ def as_matrix(source: Any, options: Options, notes: Notes) -> np.ndarray:
     matrix = table.values if table else _from_array(source, options, notes)
     rest, flatten, width = table.rest if table else matrix[:0], options.flatten, matrix.shape[1]
     as_series = "flatten=True (--flatten) reads the rows as one series"
+    if table and table.gap and (flatten or options.window or table.is_one_column):
+        raise ValueError(
+            f"line {table.gap} is empty, so a value of the series may be missing; fill it in or "
+            "remove the line"
+        )
     if flatten is None and options.window and width > 1:
         flatten = bool(len(matrix) == 1 or len(rest) or (table and table.monthly))
         channels = f"took each row for one time step of {width} channels; {as_series}"
-        notes.say("read the rows, one after another, as one series" if flatten else channels)
+        notes.record("read the rows, one after another, as one series" if flatten else channels)
     if flatten:
         matrix = (np.append(matrix, rest) if len(rest) else matrix).reshape(-1, 1)
     elif len(rest):
-        notes.say(f"left out the last row, which has {len(rest)} of {width} values; {as_series}")
+        notes.record(f"left out the last row, which has {len(rest)} of {width} values; {as_series}")
     if options.window is None:
+        names = [table.names[column] for column in table.columns] if table and not flatten else []
+        notes.columns = names if all(names) and len(set(names)) == len(names) > 0 else None
         return matrix
     windows = sliding_windows(matrix, options.window)
     notes.record(f"cut {counted(len(matrix), 'time step')} into {counted(len(windows), 'window')}")
@@ -71,10 +78,13 @@ def _from_array(array: Any, options: Options, notes: Notes) -> np.ndarray:
         if math.prod(array.shape) * array.dtype.itemsize > MAX_BYTES:
             raise ValueError(f"a sparse matrix of shape {array.shape} is over 2 GiB when dense")
         if array.tocsr().nnz < array.nnz:
-            notes.say("added up the entries that are given more than once")
+            raise ValueError(
+                "an entry is given more than once; list each entry once, and only one triangle of "
+                "a matrix that is declared symmetric"
+            )
         array = array.toarray()
     if array.ndim > 2:
-        notes.say(f"flattened each sample of shape {array.shape[1:]} into a row")
+        notes.record(f"flattened each sample of shape {array.shape[1:]} into a row")
     matrix = array.reshape(len(array), -1)
     width = matrix.shape[1]
     if options.columns:

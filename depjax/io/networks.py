@@ -26,7 +26,7 @@ def read_network(name: str, text: bytes, text_ids: bool, notes: Notes) -> "Netwo
     labels = [str(label) for _, label in network.nodes(data="label", default="")]
     if name == "graphml" or len(set(labels) - {""}) < len(network):
         if name != "graphml" and any(labels):
-            notes.say("named the nodes by their ids, since labels are missing or repeated")
+            notes.record("named the nodes by their ids, since labels are missing or repeated")
         labels = list(map(str, network))
     if len(set(labels)) < len(network):
         raise ValueError("an id is used both as a number and as text")

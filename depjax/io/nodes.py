@@ -12,6 +12,7 @@ from depjax.io.sources import quote
 from depjax.io.text import Text, is_integer, is_missing, is_number
 
 _AS_TEXT = "if the ids are names, pass text_ids=True (--text-ids)"
+_AS_WRITTEN = "pass text_ids=True (--text-ids) to take every name as it is written"
 
 
 def label_array(labels: Sequence) -> np.ndarray:
@@ -20,7 +21,7 @@ def label_array(labels: Sequence) -> np.ndarray:
     return np.fromiter(labels, np.int64 if plain else object, len(labels))
 
 
-def plain_ids(names: list, text_ids: bool) -> list:
+def plain_ids(names: list, text_ids: bool | None) -> list:
     """The names as integers, if that loses nothing."""
     plain = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(name)) for name in names)
     return list(map(str if text_ids else int, names)) if plain else names
@@ -33,11 +34,15 @@ def number_nodes(text: Text, ends: list[str]) -> tuple[np.ndarray, np.ndarray]:
     words = [i for i, name in enumerate(names) if not is_number(name)]
     wordy = 4 * np.isin(codes, words).sum() > len(ends) and not all(map(is_missing, found[words]))
     if wordy and not text.options.text_ids:
-        _note_doubts(text, names)
+        _check_names(text, names)
     elif not text.options.text_ids:
         names = [int(name) if is_integer(name) else _whole(text, name) for name in names]
-        if twins := _twins({name: int(name) for name in found if is_integer(name)}, text):
-            text.notes.say(f"merged the ids {twins}; {_AS_TEXT}")
+        twins = _twins({name: int(name) for name in found if is_integer(name)}, text)
+        if twins and text.options.text_ids is None:
+            raise ValueError(
+                f"the ids {twins} may be one node or two; pass text_ids=True (--text-ids) for two, "
+                "and text_ids=False (--number-ids) for one"
+            )
     ranks, labels = pd.factorize(label_array(names), sort=True)
     return ranks[codes].reshape(-1, 2), labels
 
@@ -68,13 +73,16 @@ def _twins(plain: Mapping[str, object], text: Text) -> str | None:
     return None
 
 
-def _note_doubts(text: Text, names: list[str]) -> None:
-    """Say which names are kept although they look like a gap, several cells or another name."""
+def _check_names(text: Text, names: list[str]) -> None:
+    """Refuse a name that looks like a gap, several cells or another name."""
     plain = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}
     if twins := _twins(plain, text):
-        text.notes.say(f"kept {twins} as different nodes")
+        raise ValueError(f"{twins} may be one node; spell them alike, or {_AS_WRITTEN}")
     for name in names:
         first, *more = re.split(r"[\s,;:]+", name)
         joined = more and all(map(is_number, more)) and (first in plain or is_number(first))
         if joined or is_missing(name):
-            return text.notes.say(f"took {quote(name)} on {_line(text, name)} for a node's name")
+            looks = "several cells" if joined else "a missing value"
+            raise ValueError(
+                f"{_line(text, name)}: {quote(name)} looks like {looks}; mend it, or {_AS_WRITTEN}"
+            )

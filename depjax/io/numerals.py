@@ -38,7 +38,7 @@ def _guess_decimal(text: Text, start: int, columns: list[int]) -> str:
         elif cell.count(",") > 1 or cell.rfind(".") > cell.rfind(","):
             return "."
         else:
-            text.notes.say("read commas as decimal marks")
+            text.notes.record("read commas as decimal marks")
             return ","
     if doubtful and not points:
         raise ValueError(f"{doubtful} may mark decimals or thousands; give decimal (--decimal)")

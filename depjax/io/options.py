@@ -20,13 +20,14 @@ class Options:
     skip_rows: int = 0
     variable: str | None = None
     columns: Columns | None = None
-    text_ids: bool = False
+    text_ids: bool | None = None
     format: str | None = None
     labels: Columns | None = None
     decimal: str | None = None
     flatten: bool | None = None
     window: int | None = None
     nonnegative: bool = False
+    comments: bool | None = None
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -41,7 +42,7 @@ class Options:
                 )
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ','; got {self.decimal!r}")
-        for name in ("header", "text_ids", "flatten", "nonnegative"):
+        for name in ("header", "text_ids", "flatten", "nonnegative", "comments"):
             if getattr(self, name) is not None:
                 flag(name, getattr(self, name))
         self.skip_rows = integer("skip_rows", self.skip_rows, at_least=0)

@@ -2,20 +2,22 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
-from depjax.base.checks import suggest
+from depjax.base.checks import as_array, suggest
 from depjax.io.edges import AS_LISTS
 from depjax.io.formats import load
 from depjax.io.graphs import as_graph, could_be_lists
-from depjax.io.kinds import headline, is_graph
-from depjax.io.libsvm import parse_libsvm
+from depjax.io.kinds import is_graph
+from depjax.io.libsvm import as_tables, parse_libsvm
 from depjax.io.matrices import as_matrix
 from depjax.io.options import Columns, Options
 from depjax.io.sources import Notes, opened, read_text
 from depjax.streams import Graph
+
+Paths = list[str | os.PathLike] | tuple[str | os.PathLike, ...]
 
 
 def read_graph(
@@ -25,27 +27,32 @@ def read_graph(
     header: bool | None = None,
     skip_rows: int = 0,
     columns: Columns | None = None,
-    text_ids: bool = False,
+    text_ids: bool | None = None,
     variable: str | None = None,
     format: str | None = None,
+    comments: bool | None = None,
 ) -> Graph:
     """Read a network as a simple undirected graph.
 
-    Directions are merged, and weights, loops and repeats are dropped; a node seen only in a loop
-    stays, isolated. `Graph.notes` lists what was done, and a warning repeats what loses anything.
+    Directions are merged, and weights, loops and repeats are dropped. A pair of weight 0 is not an
+    edge. A node seen only in a loop or in such a pair stays, isolated. `Graph.notes` lists what
+    was done.
 
     Args:
         source: The path of an edge list, an adjacency matrix or list, or a GML, GraphML, Pajek,
-            Matrix Market, .mat, .npy or .npz file, gzipped or not; a NetworkX graph; an adjacency
-            matrix from SciPy or pandas; or a NumPy array: the same if square, and otherwise pairs.
+            Matrix Market, .mat, .npy or .npz file, which may be compressed; a NetworkX graph; an
+            adjacency matrix from SciPy, pandas or NumPy; or a NumPy array of pairs.
         separator: One character, or "tab", "comma", "semicolon", "bar" or "space".
         header: Whether the first row names the columns.
         skip_rows: The number of lines to ignore at the top.
-        columns: The two node columns, by name or by position counted from 1.
-        text_ids: Compare ids as text, so that 007 and 7 are two nodes and 1.5 is a name.
+        columns: The two node columns, by name or by position counted from 1. A third column
+            holds the weights.
+        text_ids: Compare ids as text, so that 007 and 7 are two nodes and 1.5 is a name. With
+            False, 007 and 7 are one node.
         variable: The array to take from a .mat or .npz file.
         format: "adjlist" for rows of a node and its neighbours. "edgelist", "gml", "graphml" and
             "pajek" are otherwise told from the content.
+        comments: Whether #, % and // start comments, for a file where they could start a name.
 
     Raises:
         ValueError: The file is damaged or can be read in two ways. The message gives the line.
@@ -58,14 +65,13 @@ def read_graph(
         >>> graph, graph.labels.tolist()
         (Graph(3 nodes, 2 edges), ['ann', 'bob', 'cy'])
     """
-    options = Options("graph", separator, header, skip_rows, variable, columns, text_ids, format)
+    shared = ("graph", separator, header, skip_rows, variable, columns, text_ids, format)
+    options = Options(*shared, comments=comments)
     if isinstance(source, Graph):
         return source
     if isinstance(source, str | os.PathLike):
         return _read(source, options)
-    graph = as_graph(source, notes := Notes())
-    notes.announce("read_graph")
-    return graph
+    return as_graph(source, options, Notes())
 
 
 def read_matrix(
@@ -82,15 +88,18 @@ def read_matrix(
     labels: Columns | None = None,
     variable: str | None = None,
     format: str | None = None,
+    comments: bool | None = None,
 ) -> np.ndarray:
     """Read a matrix of finite numbers with one sample a row.
 
-    A warning says what was taken for a title, a header, labels or a footer. Text gives float64,
-    and other formats keep their type. A .npy file is mapped read-only, so it may exceed memory.
+    Titles, headers, label columns and footers are left out; `depjax inspect` shows which those
+    were. If a table's rows and columns have the same labels, as a transition table's do, the
+    columns are put in the order of the rows. Text gives float64, and other formats keep their
+    type. A .npy file is mapped read-only, so it may exceed memory.
 
     Args:
         path: A CSV, TSV or other delimited text file, a .npy, .npz, .mat or Matrix Market file,
-            or LIBSVM text, whose labels are left out; gzipped or not.
+            or LIBSVM text, whose labels are left out. It may be compressed with gzip, bz2 or xz.
         nonnegative: Refuse a negative entry.
         window: Return `sliding_windows` of this width over the rows.
         flatten: Whether the rows, one after another, form a single series, which is then
@@ -105,6 +114,7 @@ def read_matrix(
             and row numbers; `()` keeps them all.
         variable: The array to take from a .mat or .npz file.
         format: "table" or "libsvm", which are otherwise told from the content.
+        comments: Whether #, % and // start comments, for a file where they could start a label.
 
     Raises:
         ValueError: A cell is missing, not a finite number or ambiguous. The message gives the line.
@@ -116,33 +126,56 @@ def read_matrix(
         >>> dj.read_matrix("data.csv").tolist()
         [[0.5, 2.0], [1.5, 4.0]]
     """
-    shared = ("matrix", separator, header, skip_rows, variable, columns, False, format)
-    return _read(path, Options(*shared, labels, decimal, flatten, window, nonnegative))
+    shared = ("matrix", separator, header, skip_rows, variable, columns, None, format)
+    return _read(path, Options(*shared, labels, decimal, flatten, window, nonnegative, comments))
 
 
-def read_libsvm(path: str | os.PathLike) -> tuple[np.ndarray, np.ndarray]:
-    """Read LIBSVM (svmlight) text, gzipped or not, as dense float64 features and their labels.
+@overload
+def read_libsvm(path: str | os.PathLike) -> tuple[np.ndarray, np.ndarray]: ...
+@overload
+def read_libsvm(path: Paths) -> list[tuple[np.ndarray, np.ndarray]]: ...
+def read_libsvm(
+    path: str | os.PathLike | Paths,
+) -> tuple[np.ndarray, np.ndarray] | list[tuple[np.ndarray, np.ndarray]]:
+    """Read LIBSVM (svmlight) text as dense float64 features and their labels.
 
-    The labels are as in the file. Indices count from 1, or from 0 if the file uses that index,
-    and the largest one gives the number of features.
+    The labels are as in the file. Indices count from 1, or from 0 if that index is used, and the
+    largest one gives the number of features. A file does not state either fact, so read a training
+    file and its test file in one call, which gives them the same columns.
+
+    Args:
+        path: A file, which may be compressed with gzip, bz2 or xz; or a list of such files.
+
+    Returns:
+        `(features, labels)`, or for a list of files a list of such pairs.
 
     Raises:
-        ValueError: A line is faulty, or the features would take over 2 GiB.
+        ValueError: A line is faulty, or one file's features would take over 2 GiB.
 
     Examples:
         >>> import pathlib
         >>> import depjax as dj
-        >>> _ = pathlib.Path("tiny").write_text("1 1:0.5 3:2\\n-1 2:1 3:4\\n")
-        >>> features, labels = dj.read_libsvm("tiny")
+        >>> _ = pathlib.Path("train").write_text("1 1:0.5 3:2\\n-1 2:1 3:4\\n")
+        >>> features, labels = dj.read_libsvm("train")
         >>> features.tolist(), labels.tolist()
         ([[0.5, 0.0, 2.0], [0.0, 1.0, 4.0]], [1.0, -1.0])
+        >>> _ = pathlib.Path("test").write_text("1 2:3\\n")
+        >>> train, test = dj.read_libsvm(["train", "test"])
+        >>> test[0].tolist()
+        [[0.0, 3.0, 0.0]]
     """
-    notes = Notes()
-    with opened(path) as file:
-        features, labels = parse_libsvm(read_text(file, notes), notes)
-        features = as_matrix(features, Options(), notes)
-    notes.announce(path)
-    return features, labels
+    if not isinstance(path, list | tuple):
+        return read_libsvm([path])[0]
+    if not path:
+        raise ValueError("the list of files is empty")
+    files = []
+    for one in path:
+        with opened(one) as file:
+            files.append(parse_libsvm(read_text(file, Notes())))
+    return [
+        (as_array(str(one), features), labels)
+        for one, (features, labels) in zip(path, as_tables(files), strict=True)
+    ]
 
 
 def read_data(
@@ -152,7 +185,7 @@ def read_data(
     window: int | None = None,
     **options: Any,
 ) -> Graph | np.ndarray:
-    """Read a graph or a matrix, whichever the file holds, and say in a warning which it was.
+    """Read a graph or a matrix, whichever the file holds.
 
     Args:
         path: Any file that `read_graph` or `read_matrix` reads.
@@ -178,22 +211,19 @@ def read_data(
 
 
 def _read(path: str | os.PathLike, options: Options) -> Any:
-    guessed = options.kind is None
-    data = understand(path, options, notes := Notes())
-    notes.announce(path, *[f"read as {headline(data)}"] * guessed)
-    return data
+    return understand(path, options, Notes())
 
 
 def understand(path: str | os.PathLike, options: Options, notes: Notes) -> Graph | np.ndarray:
     """What `read_data` returns, with its remarks left in `notes`."""
     with opened(path) as file:
         suffixes = [suffix.lower() for suffix in Path(path).suffixes]
-        options.kind = options.kind or ("graph" if options.text_ids else None)
+        options.kind = options.kind or (None if options.text_ids is None else "graph")
         content = load(file, suffixes, options, notes)
         try:
             graph = options.kind == "graph" if options.kind else is_graph(content, suffixes)
-            return as_graph(content, notes) if graph else as_matrix(content, options, notes)
+            return (as_graph if graph else as_matrix)(content, options, notes)
         except ValueError as error:
-            if options.kind != "matrix" and could_be_lists(content):
+            if options.kind != "matrix" and AS_LISTS not in str(error) and could_be_lists(content):
                 raise ValueError(f"{error}; {AS_LISTS}") from None
             raise

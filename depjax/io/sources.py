@@ -1,8 +1,10 @@
 """Opening a data file: its bytes or text, the size limits, and notes on how it was read."""
 
+import bz2
 import contextlib
 import gzip
 import io
+import lzma
 import os
 import re
 import unicodedata
@@ -11,29 +13,36 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from depjax.base.checks import warn
-
 MIB = 2**20
 MAX_BYTES = 2048 * MIB
 MAX_RATIO = 200
 
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_PACKED = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bz2": (rb"BZh[1-9](?:1AY&SY|\x17rE8P)", bz2.open),
+    "xz": (rb"\xfd7zXZ\0", lzma.open),
+}
+_FOREIGN = {
+    b"PAR1\x15": "a Parquet file",
+    b"ARROW1\0": "a Feather or Arrow file",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+}
 
 
-class Notes(dict[str, bool]):
-    """What a reader did, each with whether the user must hear it."""
+class Notes(list[str]):
+    """How a file was read, as `depjax inspect` and `Graph.notes` show it.
+
+    Attributes:
+        columns: The names that a header gives to the columns of the matrix, if all differ.
+    """
 
     columns: list[str] | None = None
 
     def record(self, note: str) -> None:
-        self[note] = False
-
-    def say(self, note: str) -> None:
-        self[note] = True
-
-    def announce(self, name: object, *first: str) -> None:
-        if urgent := [*first, *filter(self.get, self)]:
-            warn(f"{name}: {'; '.join(urgent)}")
+        if note not in self:
+            self.append(note)
 
 
 class RefusalError(ValueError):
@@ -57,13 +66,13 @@ def opened(path: str | os.PathLike) -> Iterator[IO[bytes]]:
 
 
 def _unpack(file: IO[bytes]) -> IO[bytes]:
-    if starts_with(file, b"\x1f\x8b"):
-        with gzip.GzipFile(fileobj=file) as packed, parsing("gzip data"):
+    if name := _packing(file):
+        with _PACKED[name][1](file) as packed, parsing(f"{name} data"):
             while packed.read(MIB):  # Measure first, so that a bomb is never held.
                 check_expansion(file.tell(), packed.tell(), free=32 * MIB)
             packed.seek(0)
             file = io.BytesIO(packed.read())
-    if starts_with(file, b"\x1f\x8b"):
+    if _packing(file):
         raise ValueError("the file is compressed twice; unpack it once")
     mapped = starts_with(file, b"\x93NUMPY") and not isinstance(file, io.BytesIO)
     if not (size := file.seek(0, io.SEEK_END)):
@@ -72,6 +81,12 @@ def _unpack(file: IO[bytes]) -> IO[bytes]:
         raise ValueError("the file is over the limit of 2 GiB; a .npy file may have any size")
     file.seek(0)
     return file
+
+
+def _packing(file: IO[bytes]) -> str | None:
+    start = file.read(16)
+    file.seek(0)
+    return next((name for name, (magic, _) in _PACKED.items() if re.match(magic, start)), None)
 
 
 def starts_with(file: IO[bytes], *magic: bytes) -> bool:
@@ -85,9 +100,12 @@ def read_text(file: IO[bytes], notes: Notes) -> bytes:
     """The content as composed UTF-8, with every line ended by a line feed."""
     from bs4 import UnicodeDammit
 
+    for magic, kind in _FOREIGN.items():
+        if starts_with(file, magic):
+            raise ValueError(f"it is {kind}, which is not read; save its data as CSV or .npy")
     found = UnicodeDammit(file.read(), user_encodings=["utf-8", "cp1252", "latin-1"])
     if not str(found.original_encoding).startswith("utf"):
-        notes.say(f"the file is not UTF-8; read all of it as {found.original_encoding}")
+        notes.record(f"the file is not UTF-8; read all of it as {found.original_encoding}")
     text = unicodedata.normalize("NFC", str(found.unicode_markup).replace("\ufeff", "")).encode()
     text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if len(_CONTROL.findall(text, 0, 4096)) > min(len(text), 4096) // 20:

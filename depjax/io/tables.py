@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from depjax.base.checks import counted
 from depjax.io.numerals import number_parser
 from depjax.io.options import find_columns
 from depjax.io.sources import quote
@@ -19,12 +18,18 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _is_counter_name = re.compile(r"(?i)|t|time(?: ?[(\[].*)?|step|n|no\.?|nr|row|sample|#").fullmatch
 _is_row_name = re.compile(r"(?i)names?|country|sample|gene|item|region|station").fullmatch
 _is_target_name = re.compile(r"(?i)(\w+[_ .])?(target|labels?|class|outcome|response)|y").fullmatch
+_is_id_name = re.compile(
+    r"(?i:(?:.*[\W_])?(?:id|uid|uuid)[\W_].*|.*[\W_]id|id(?:no|nr|num|number|\d+)"
+    r"|(?:serial|record|case|subject|patient|sample|row)[_ .]?(?:id|no|nr|num|number)\.?)"
+    r"|.*[a-z]I[Dd]"
+).fullmatch
+_is_quantity = re.compile(r"[-+]?[\d.,]+ ?[°µa-zA-Z][a-zA-Z/²³]{0,3}").fullmatch
 _is_year = re.compile(r"(1\d|2[01])\d\d([.,]0+)?").fullmatch
 _is_amount = re.compile(r"[-+]?[$€£¥] ?-?[\d.,]+|[-+]?[\d.,]+\s?[%€$£]|\([\d.,]+\)").fullmatch
 
 
 class Table:
-    """Every cell of the data columns must be a finite number; the rest is skipped and said.
+    """Every cell of the data columns must be a finite number; the rest is skipped and noted.
 
     Attributes:
         values: The numbers of the whole rows.
@@ -33,13 +38,18 @@ class Table:
         names: Each column's name in the header, or "".
         row_names: The labels most like the header, for as many rows as there are data columns.
         monthly: Whether the columns are the twelve months, so that the rows form one series.
+        is_one_column: Whether the file has no other column than its one column of numbers.
+        gap: The first line between the rows that has no value in it, or None.
     """
 
     def __init__(self, text: Text) -> None:
         self._text = text
+        self._doubts: dict[int, str] = {}
         self._find_layout()
         self.columns = self._data_columns()
+        self.is_one_column = len(self.names) == 1
         self._read()
+        self._align()
         self.monthly = [self.names[column][:3].lower() for column in self.columns] == _MONTHS
 
     def _cells(self, column: int) -> list[str]:
@@ -73,8 +83,13 @@ class Table:
             top -= 1
         if options.header is False:
             first = top
-        elif top == first and (options.header or _is_numeric_header(text, sample[first:], usual)):
+        elif top == first and (options.header or _is_numeric_header(sample[first:], usual)):
             first += 1
+        elif top == first and _could_name_columns(sample[first:], usual):
+            raise ValueError(
+                f"{sample[first]} could be a header or a row of data; pass header=True (--header) "
+                "or header=False (--no-header)"
+            )
         if first == len(sample):
             raise ValueError("the file has a header and no data")
         self._body = [sample[first], *(row for row in sample[first + 1 :] if _is_data(row, usual))]
@@ -101,6 +116,7 @@ class Table:
             return find_columns("columns", options.columns, self.names, width)
         if options.labels is None:
             labels = [j for j in self._numeric if len(self._numeric) > 1 and self._is_label(j)]
+            self._refuse_doubts(labels)
         else:
             labels = find_columns("labels", options.labels, self.names, width)
         columns = sorted(set(self._numeric).difference(labels))
@@ -109,19 +125,57 @@ class Table:
         columns = columns or self._numeric
         left = sorted(set(range(width)).difference(columns))
         filled = [column for column in left if self._cells(column)]
+        for column in filled:
+            if options.labels is None and all(map(_is_quantity, self._cells(column))):
+                raise ValueError(
+                    f"{self._title(column)} holds numbers with units, such as "
+                    f"{quote(self._cells(column)[0])}; remove the units, or leave the column out "
+                    f"with labels={column + 1} (--label {column + 1})"
+                )
         empty = [column for column in left if self.names[column] and not self._cells(column)]
         for group, what in [(filled, "took {} for labels"), (empty, "left out the empty {}")]:
             if group:
                 more = f" and {len(group) - 4:,} more" if len(group) > 4 else ""
-                self._text.notes.say(what.format(", ".join(map(self._title, group[:4])) + more))
+                self._text.notes.record(what.format(", ".join(map(self._title, group[:4])) + more))
         return columns
+
+    def _refuse_doubts(self, labels: list[int]) -> None:
+        """Refuse columns that may or may not be data, given those that are surely `labels`."""
+
+        def option(columns: list[int]) -> str:
+            flags = " ".join(f"--label {j + 1}" for j in columns) or "--label none"
+            return f"labels={[j + 1 for j in columns]} ({flags})"
+
+        if self._doubts:
+            found = " and ".join(f"{self._title(j)} {role}" for j, role in self._doubts.items())
+            them = "them" if len(self._doubts) > 1 else "it"
+            raise ValueError(
+                f"{found}; pass {option(sorted([*labels, *self._doubts]))} to leave {them} out, "
+                f"or {option(labels)} to keep {them}"
+            )
+
+    def _align(self) -> None:
+        """If the rows and the columns have the same labels, put the columns in the rows' order."""
+        names = [self.names[column] for column in self.columns]
+        is_square = len(self.values) == len(set(names)) == len(names) and not len(self.rest)
+        if self._text.options.columns or not is_square or sorted(names) != sorted(self.row_names):
+            return
+        if names != self.row_names:
+            places = {name: place for place, name in enumerate(names)}
+            order = [places[name] for name in self.row_names]
+            self.values, self.columns = self.values[:, order], [self.columns[j] for j in order]
+            self._text.notes.record("put the columns in the order of the rows' labels")
 
     def _is_label(self, column: int) -> bool:
         name, role = self.names[column], ""
         if is_label_name(name):
             return True
+        if name in self._cells(0) and not is_number(name):  # a state or a node, in a square table
+            return False
         if _is_target_name(name) and not (len(name) == 1 and {"x", "X"} & set(self.names)):
             role = "is named like a target"
+        elif _is_id_name(name):
+            role = "is named like an id"
         elif column == 0:
             cells = [row.cell(0) for row in self._body if not is_total(row.cell(0))]
             steps, headed = _steps(cells), any(self.names)
@@ -134,13 +188,12 @@ class Table:
             if len(cells) >= 5 and (dated or np.all(steps == 1)):
                 role = "looks like years" if dated else "counts the rows"
         if role:
-            fix = f"labels={column + 1} (--label {column + 1}) drops it"
-            self._text.notes.say(f"kept {self._title(column)}, which {role}; {fix}")
+            self._doubts[column] = role
         return False
 
     def _read(self) -> None:
         text, options, columns = self._text, self._text.options, self.columns
-        start, width, say = self._body[0].line, len(self.names), text.notes.say
+        start, width = self._body[0].line, len(self.names)
         ends = dict.fromkeys(map(self._title, (columns[0], columns[-1])))
         text.notes.record(f"read numbers from line {start} on, in {' to '.join(ends)}")
         parse = number_parser(text, start, columns)
@@ -170,9 +223,10 @@ class Table:
                 )
 
         rows = text.body(start, is_remark, footer)
-        top = [row := next(rows)]
+        top, gaps = [row := next(rows)], list[int]()
         for following in rows:
             add(row, columns)
+            gaps += range(row.line + 1, following.line)
             row, height = following, height + 1
             if height <= len(columns):
                 top.append(row)
@@ -184,10 +238,16 @@ class Table:
         add(row, [j for j in columns if j < len(row.cells) or not vouched] or columns)
         flat, whole = np.frombuffer(values), len(values) - len(values) % len(columns)
         self.values, self.rest = flat[:whole].reshape(-1, len(columns)), flat[whole:]
-        if width == 1 and (gaps := row.line - start + 1 - height):
-            say(f"skipped {counted(gaps, 'line')} with no value inside the column")
-        elif empty := [line for line in text.empty_rows if start < line < row.line]:
-            say(f"skipped the rows whose cells are all empty, first on line {min(empty)}")
+        # Blank lines part the rows of a wide table, or all the rows of a double-spaced file.
+        is_spaced = height > 2 and len(gaps) == height - 1
+        empty = (
+            set(gaps) - text.comment_lines() if width == 1 and not is_spaced else text.empty_rows
+        )
+        self.gap = min(empty.intersection(gaps), default=None)
+        if self.gap:
+            text.notes.record(
+                f"skipped the rows whose cells are all empty, from line {self.gap} on"
+            )
 
 
 def _fault(row: Row, column: int, parse: Callable[[str], float]) -> str:
@@ -217,7 +277,7 @@ def _is_data(row: Row, numeric: Sequence[int]) -> bool:
     return 2 * hits >= len(numeric) and 2 * len(numeric) + numeric[-1] + 1 >= len(row.cells)
 
 
-def _is_numeric_header(text: Text, rows: list[Row], numeric: Sequence[int]) -> bool:
+def _is_numeric_header(rows: list[Row], numeric: Sequence[int]) -> bool:
     """Whether the first row names the columns by their numbers, by years or by the rows' ids."""
     if len(rows) < 2:
         return False
@@ -231,12 +291,27 @@ def _is_numeric_header(text: Text, rows: list[Row], numeric: Sequence[int]) -> b
     if numeric[0] > 0:
         years = _are_years([rows[0].cell(column) for column in numeric])
         return not corner or (years and not _are_years(rows[1].cells[numeric[0] :]))
-    if first == counting and len(first) > 1:
-        if not any(cell.isdecimal() for row in rows[1:] for cell in row.cells):
-            return True
-        if len(first) > 2:
-            text.notes.say(f"took {rows[0]} for data; if it is a header, give header (--header)")
-    return False
+    is_count = first == counting and len(first) > 1
+    return is_count and not any(cell.isdecimal() for row in rows[1:] for cell in row.cells)
+
+
+def _could_name_columns(rows: list[Row], numeric: Sequence[int]) -> bool:
+    """Whether the first row rises or falls as wavelengths do, and is unlike the rows below it."""
+    top = [rows[0].cell(j) for j in numeric]
+    others = [[row.cell(j) for j in numeric] for row in rows[1:] if _is_data(row, numeric)]
+    if not others or not (np.all(_steps(top) > 0) or np.all(_steps(top) < 0)):
+        return False
+    fractions = np.array([[not is_integer(cell) for cell in cells] for cells in others])
+    if all(map(is_integer, top)) and fractions.any(axis=1).all() and fractions.mean() > 0.5:
+        return True
+    if len(top) < 3:
+        return False
+    first, below = _numbers(top), np.array([_numbers(cells) for cells in others])
+    spacing = np.diff(np.vstack([first, below]), axis=1)
+    is_even = np.isclose(spacing, spacing[:, :1], rtol=1e-3, atol=0).all(axis=1)
+    alone_even = is_even[0] and not is_even[1:].any() and (len(top) > 3 or first[0] == 0)
+    far_above = len(others) > 1 and np.abs(first).min() > 3 * np.abs(below).max() > 0
+    return bool(alone_even or far_above)
 
 
 def _check_two_columns(above: list[Row], body: list[Row]) -> None:
@@ -253,8 +328,11 @@ def _check_two_columns(above: list[Row], body: list[Row]) -> None:
 
 def _steps(cells: list[str]) -> np.ndarray:
     """The differences between successive cells; NaN unless there are some and all are numbers."""
-    numbers = pd.to_numeric([cell.replace(",", ".") for cell in cells], errors="coerce")
-    return np.diff(numbers.astype(float)) if cells[1:] else np.array([np.nan])
+    return np.diff(_numbers(cells)) if cells[1:] else np.array([np.nan])
+
+
+def _numbers(cells: list[str]) -> np.ndarray:
+    return pd.to_numeric([cell.replace(",", ".") for cell in cells], errors="coerce").astype(float)
 
 
 def _are_years(cells: list[str]) -> bool:

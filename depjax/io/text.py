@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from depjax.base.checks import counted
 from depjax.io.options import SEPARATORS, Options
 from depjax.io.sources import MIB, Notes, line_at, quote
@@ -37,6 +39,7 @@ _NOT_DATA = re.compile(
     rb"|\{(?<=[ \t,;]\{)(?P<attributes>\}|'.*)(?=[ \t]*[#\n])"
 )
 _SEP_LINE = re.compile(rb'\A"?sep=([^"\n])"?[,;\t]*(?=\n)')
+_ZERO_WEIGHT = re.compile(rb"'weight': (?:np\.\w+\()?-?0(?:\.0*)?[,})]")
 _opens_bracket = re.compile(r"""[(\[]+(?:[-+.\d]+|'[^']*'),?""").fullmatch
 
 
@@ -59,9 +62,11 @@ class Text:
     def __init__(self, content: bytes, options: Options, notes: Notes) -> None:
         self.options, self.notes = options, notes
         self.empty_rows: set[int] = set()
+        self._weightless: list[int] = []
         self._comments: list[re.Match[bytes]] = []
         declared = _SEP_LINE.match(content)
-        self.content = _NOT_DATA.sub(self._blank, b"\n" + _SEP_LINE.sub(b"", content))[1:]
+        self._whole = b"\n" + _SEP_LINE.sub(b"", content)
+        self.content = _NOT_DATA.sub(self._blank, self._whole)[1:]
         if self._comments:
             notes.record(f"skipped {counted(len(self._comments), 'comment')}")
         self.comments = b"".join(match[0] for match in self._comments[:50]).decode()
@@ -76,7 +81,8 @@ class Text:
         self.sample = list(itertools.islice(self.rows(), min(max(size, 8), SAMPLE_ROWS)))
         if not self.sample:
             raise ValueError("the file has no data, only blank lines or comments")
-        self._note_comments()
+        if options.comments is None:
+            self._check_comments()
         split = [row for row in self.sample if any(map(_opens_bracket, row.cells))]
         if 2 * len(split) > len(self.sample) and not given:
             raise ValueError(
@@ -121,34 +127,65 @@ class Text:
         """Say which rows were taken for a title, a header or a footer."""
         if rows:
             more = f" to line {rows[-1].line}" if len(rows) > 1 else ""
-            self.notes.say(f"took {rows[0]}{more} for {what}")
+            self.notes.record(f"took {rows[0]}{more} for {what}")
+
+    def comment_lines(self) -> set[int]:
+        """The lines that hold a comment."""
+        return self._lines_at([match.end() for match in self._comments])
+
+    def weightless_lines(self) -> set[int]:
+        """The lines whose NetworkX attributes give the weight 0."""
+        return self._lines_at(self._weightless)
+
+    def _lines_at(self, offsets: list[int]) -> set[int]:
+        if not offsets:
+            return set()
+        breaks = np.flatnonzero(np.frombuffer(self._whole, np.uint8) == ord("\n"))
+        return set(np.searchsorted(breaks, offsets).tolist())
 
     def _blank(self, match: re.Match[bytes]) -> bytes:
+        if match.lastgroup in ("comment", "trailing") and self.options.comments is False:
+            return match[0]
         if match.lastgroup == "attributes":
+            if _ZERO_WEIGHT.search(match[0]):
+                self._weightless.append(match.start())
             self.notes.record("ignored the NetworkX attributes in braces")
         elif match.lastgroup:
             self._comments.append(match)
         return match[0] if match[0].startswith(b'"') else b"\n" * match[0].startswith(b"\n")
 
-    def _note_comments(self) -> None:
-        """A name such as #python looks like a comment: report those that could have been data."""
-        mark, first = self.separator.encode(), self.sample[0].line
-        widths = {len(row.cells) for row in self.sample}
+    def _check_comments(self) -> None:
+        """A name such as #python looks like a comment. Refuse a comment that could be a row."""
+        mark, rows = self.separator.strip(" ") or None, [row.cells for row in self.sample]
+        widths, seen = set(map(len, rows)), {cell for cells in rows for cell in cells}
+        named = {_shape(cells) for cells in rows[1:] or rows if not is_number(cells[0])}
+        top = len(self._whole) - len(self._whole.split(b"\n", self.sample[0].line)[-1])
 
-        def could_be_data(i: int, match: re.Match[bytes]) -> object:
+        def could_be_data(match: re.Match[bytes]) -> object:
+            comment = match[0].decode().strip()
             if match.lastgroup == "trailing":
-                return mark != b" " and re.search(re.escape(mark) + rb"-?\d", match[0])
-            if i >= first or line_at(match.string, match.start()) > first:
-                return True
-            cells = match["comment"].split(mark.strip(b" ") or None)
-            return len(cells) in widths and not re.match(rb"[#%/]+( |$)", match["comment"])
-
-        if doubts := [match for i, match in enumerate(self._comments) if could_be_data(i, match)]:
-            line = line_at(doubts[0].string, doubts[0].end()) - 1
-            self.notes.say(
-                f"skipped {counted(len(doubts), 'comment')} that could be data, from line {line} "
-                f"({quote(doubts[0][0].decode().strip())}) on; a cell in quotes is never a comment"
+                return mark and named_column and re.search(re.escape(mark) + r"-?\d", comment)
+            first, *rest = cells = [cell.strip() for cell in comment.split(mark)]
+            if mark and first == "#":  # the header of a column of row numbers
+                return len(cells) in widths and len(rest) > 1
+            # Above the first row, "#source target" is a header unless its cells look like data.
+            is_inside = match.start() >= top or any(
+                cell in seen or is_number(cell) or cell.startswith(first[0]) for cell in rest
             )
+            return re.match(r"[#%/]+\w", first) and _shape(cells) in named and is_inside
+
+        named_column = not all(map(is_number, rows[-1]))
+        for match in filter(could_be_data, self._comments):
+            raise ValueError(
+                f"line {line_at(self._whole, match.end()) - 1} ({quote(match[0].decode().strip())})"
+                " could be data or a comment; pass comments=False (--no-comments) if it is data, "
+                "and comments=True (--comments) if not"
+            )
+
+
+def _shape(cells: list[str]) -> tuple[bool, ...]:
+    """Which cells are numbers."""
+    return tuple(bool(is_number(cell)) for cell in cells)
 
 
 def _guess_separator(content: bytes, decimal: str | None) -> str:

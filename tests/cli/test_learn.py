@@ -317,7 +317,6 @@ def test_resuming_goes_on_with_what_was_saved(rounds, capsys, file, flags):
         assert "has chain = glauber" in capsys.readouterr().err
 
 
-@pytest.mark.xfail(strict=True)
 def test_resuming_matches_a_tables_columns_by_name(rounds):
     table = pd.DataFrame(ROWS).add_prefix("band")
     table.to_csv("named.csv", index=False)

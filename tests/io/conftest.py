@@ -1,6 +1,6 @@
-import warnings
-
 import pytest
+
+from depjax.cli import main
 
 
 @pytest.fixture
@@ -16,14 +16,11 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def heard():
-    """Call a reader, and return its result and the text of its warnings."""
+def inspected(capsys):
+    """What `depjax inspect` says of a file."""
 
-    def call(reader, *arguments, **options):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            result = reader(*arguments, **options)
-        assert [w for w in caught if w.category.__name__ != "DepjaxWarning"] == []
-        return result, "\n".join(str(warning.message) for warning in caught)
+    def inspect(path, *flags):
+        assert main(["inspect", str(path), *flags]) == 0
+        return capsys.readouterr().out
 
-    return call
+    return inspect

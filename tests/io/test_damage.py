@@ -18,7 +18,7 @@ import scipy.sparse
 import depjax as dj
 from depjax.io import read_data
 
-pytestmark = pytest.mark.filterwarnings("ignore::depjax.base.checks.DepjaxWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 READERS = [dj.read_graph, dj.read_matrix, read_data]
 ROUNDS = 150 * int(os.environ.get("DEPJAX_FUZZ", "1"))
@@ -205,14 +205,14 @@ def mutate(content, rng, keep_length):
 
 @pytest.mark.parametrize("form", [*TEXT, *BINARY])
 @pytest.mark.slow
-def test_fuzzed_files_give_valid_data_or_a_short_message(write, heard, form):
+def test_fuzzed_files_give_valid_data_or_a_short_message(write, form):
     rng = random.Random(form)
     for _ in range(ROUNDS):
         content = mutate((TEXT | BINARY)[form], rng, keep_length=form in BINARY)
         kind, options = rng.choice(["graph", "matrix", None]), rng.choice(OPTIONS)
         path = write(content)
         try:
-            data, _ = heard(read_data, path, kind, **options)
+            data = read_data(path, kind, **options)
         except ValueError as error:
             message = str(error).removeprefix(f"{path}: ")
             assert 10 < len(message) < 400, (content, kind, options)

@@ -1,5 +1,8 @@
+import ast
+import bz2
 import gzip
 import io
+import lzma
 
 import networkx as nx
 import numpy as np
@@ -10,7 +13,7 @@ import scipy.sparse
 import depjax as dj
 from depjax.io import read_data
 
-pytestmark = pytest.mark.filterwarnings("ignore::depjax.base.checks.DepjaxWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 PAIRS = [(1, 2), (2, 3), (3, 1), (3, 40), (40, 5)]
 NAMES = [("José", "Zoë"), ("Zoë", "Müller"), ("Müller", "José"), ("Müller", "Bo"), ("Bo", "Al")]
@@ -93,7 +96,7 @@ def test_layouts_give_the_clean_graph(write, layout, pairs):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_encodings_and_line_endings(write, pairs, ending, encoding):
     content = lines(pairs, "{},{}").strip().replace("\n", ending).encode(encoding)
-    for saved in (content, gzip.compress(content)):
+    for saved in (content, *(kind.compress(content) for kind in (gzip, bz2, lzma))):
         assert edges(dj.read_graph(write(saved))) == as_set(pairs)
 
 
@@ -132,24 +135,105 @@ def test_small_files(write, text, pairs):
         ("1 2\n3 3\n", "dropped 1 loop"),
         ("1 2\n1 2\n1 2\n", "dropped 2 repeated edges"),
         ("1 2\n2 1\n2 3\n", "merging 1 pair of opposite edges"),
-        ("1 2 5\n2 3 7\n", "ignored 1 other column"),
-        ("007 1\n7 2\n", "merged the ids '007' and '7' (line 2)"),
-        ("ann bob\nAnn cy\nbob cy\n", "kept 'ann' and 'Ann' (line 2)"),
-        ("DE FR\nFR NA\nZA DE\n", "took 'NA' on line 2 for a node's name"),
-        ("who whom\na b\nb c\n", "line 1 ('who whom') for an edge; if it is a header"),
-        ("4 3\n1 2\n2 3\n1 4\n", "if it gives the sizes, pass skip_rows=1"),
-        ("a b\n#python b\nb c\n", "line 2 ('#python b')"),
-        ("% bip unweighted\n1 1\n1 2\n", "bipartite"),
+        ("1 2 5\n2 3 7\n", "beside 1 other column"),
+        ("from,to,weight\n1,2,0\n2,3,1\n", "left out 1 pair of weight 0"),
     ],
 )
-def test_what_is_merged_dropped_or_doubtful_is_said(write, heard, text, note):
-    graph, said = heard(dj.read_graph, write(text))
-    assert note in said
-    assert any(note in kept for kept in graph.notes)
+def test_what_is_merged_or_dropped_is_noted(write, text, note):
+    assert any(note in kept for kept in dj.read_graph(write(text)).notes)
 
 
-def test_a_clean_file_is_read_in_silence(write, heard):
-    assert heard(dj.read_graph, write("# both ways\n1 2\n2 1\n"))[1] == ""
+@pytest.mark.parametrize(
+    ("text", "message", "readings"),
+    [
+        ("007 1\n7 2\n", "'007' and '7'", {"text_ids=True": (4, 2), "text_ids=False": (3, 2)}),
+        ("ann bob\nAnn cy\nbob cy\n", "'ann' and 'Ann'", {"text_ids=True": (4, 3)}),
+        ("DE FR\nFR NA\nZA DE\n", "line 2: 'NA'", {"text_ids=True": (4, 3)}),
+        (
+            "follower,followee\na,b\nb,c\nc,a\n",
+            "line 1",
+            {"header=True": (3, 3), "header=False": (5, 4)},
+        ),
+        (
+            "5 6\n0 1\n1 2\n2 3\n3 4\n4 0\n0 2\n",
+            "numbers of nodes and edges",
+            {"skip_rows=1": (5, 6), "header=False": (7, 7)},
+        ),
+        ("90 3\n1 2 0.5\n2 3 1.5\n3 1 2.5\n", "numbers of nodes", {"skip_rows=1": (3, 3)}),
+        ("a b\n#python b\nb c\n", "line 2", {"comments=False": (4, 3), "comments=True": (3, 2)}),
+        (
+            "1 2 1\n1 3 0\n2 3 1\n",
+            "column 3 holds zeros",
+            {"columns=[1, 2, 3]": (3, 2), "columns=[1, 2]": (3, 3)},
+        ),
+        (
+            "from,to,met\na,b,True\na,c,False\n",
+            "column 3 holds zeros",
+            {"columns=[1, 2, 3]": (3, 1), "columns=[1, 2]": (3, 2)},
+        ),
+        (
+            "1 2 3\n2 3 4\n3 4 1\n4 1 2\n",
+            "two ways",
+            {"format='adjlist'": (4, 6), "format='edgelist'": (4, 4)},
+        ),
+    ],
+)
+def test_a_file_with_two_readings_is_refused_with_the_option_for_each(
+    write, text, message, readings
+):
+    path = write(text)
+    with pytest.raises(ValueError, match=message) as refusal:
+        dj.read_graph(path)
+    for option, counts in readings.items():
+        assert option in str(refusal.value)
+        name, value = option.split("=")
+        graph = dj.read_graph(path, **{name: ast.literal_eval(value)})
+        assert (graph.num_nodes, graph.num_edges) == counts
+
+
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [
+        ("#source target\nann bob\nbob cy\n# the end\n", (3, 2)),
+        ("1 2\n#2 4\n2 3\n", (3, 2)),
+        ("1 2 1\n2 3 1\n3 4 2\n", (4, 3)),
+        ("a b friend\nb c foe\nc d friend\n", (4, 3)),
+        ("from,to,time\n1,2,0\n2,3,5\n", (3, 2)),
+        ("% bip unweighted\n% 5 3 3\n1 1\n1 2\n2 2\n3 2\n3 3\n", (6, 5)),
+    ],
+)
+def test_the_clean_twins_of_those_files_are_read(write, text, counts):
+    graph = dj.read_graph(write(text))
+    assert (graph.num_nodes, graph.num_edges) == counts
+
+
+@pytest.mark.parametrize("text", ["a knows b\nb likes c\n", "900 1 2\n900 2 3\n920 3 1\n"])
+def test_nodes_in_other_columns_than_the_first_two_are_asked_about(write, text):
+    with pytest.raises(ValueError, match="column 3 could hold nodes.*--column"):
+        dj.read_graph(write(text))
+
+
+@pytest.mark.parametrize("form", ["csv", "names", "braces", "gml", "graphml", "pajek", "object"])
+def test_a_pair_of_weight_zero_is_no_edge(write, form):
+    pairs = nx.complete_graph(34)
+    nx.set_edge_attributes(pairs, {e: int(e in KARATE.edges) for e in pairs.edges}, "weight")
+    table = nx.to_pandas_edgelist(pairs)
+    sources = {
+        "csv": lambda: write(table.to_csv(index=False)),
+        "names": lambda: write(lines(table.values, "n{};n{};{},0").join(["from;to;Weight\n", ""])),
+        "braces": lambda: write(saved(lambda f: nx.write_edgelist(pairs, f))),
+        "object": lambda: pairs,
+    }
+    stored = lambda: write(saved(lambda f: getattr(nx, f"write_{form}")(pairs, f)))  # noqa: E731
+    graph = dj.read_graph(sources.get(form, stored)())
+    assert (graph.num_nodes, graph.num_edges) == (34, 78)
+
+
+def test_zeros_beside_an_array_of_pairs_are_asked_about():
+    rows = np.array([[1, 2, 1], [2, 3, 0], [3, 4, 1], [4, 1, 1]])
+    with pytest.raises(ValueError, match="column 3 holds zeros"):
+        dj.read_graph(rows)
+    assert [dj.read_graph(rows, columns=c).num_edges for c in ([1, 2, 3], [1, 2])] == [3, 4]
 
 
 def test_a_node_seen_only_in_a_loop_is_isolated(write):
@@ -165,7 +249,7 @@ def test_a_node_seen_only_in_a_loop_is_isolated(write):
         ("1 2\n2 3.5\n3 4\n", "line 2: the id '3.5' is not a plain integer"),
         ("1,2\n1.23457E+14,3\n", "line 2: .* lost digits"),
         ("1 2\n2 3\nsecond part\n3 4\n4 5\n", "line 3 .* is not an edge"),
-        ("1 2\n2 3 4 5\n3 4\n", "line 2 .* one edge a line"),
+        ("1 2\n2 3 4 5\n2 4\n", "line 2 .* one edge a line"),
         ("ann bob\nbob mary ann\nann cy\n", "line 2 .* one edge a line"),
         ("1 2 3 4 5 6\n2 3 4 5 6 7\n", "line 1 .* too many for an edge"),
         ('a,b\n"b,c\nc,d\n', "line 2 has a stray quote"),
@@ -176,6 +260,9 @@ def test_a_node_seen_only_in_a_loop_is_isolated(write):
         ('<?xml version="1.0"?>\n<graphml a="b">\n', "GraphML is truncated"),
         ("*Vertices 2\n1 a\n2 b\n*Edges\n1", "Pajek"),
         ("graph [\n node [\n", "GML"),
+        (b"PAR1\x15\x04\x15\x20", "a Parquet file"),
+        (bz2.compress(b"1 2\n" * 99)[:-9], "bz2 data is truncated"),
+        (lzma.compress(b"1 2\n" * 99)[:-20], "xz data is truncated"),
         ("version https://git-lfs.github.com/spec/v1\nsize 12\n", "git-lfs"),
     ],
 )
@@ -251,10 +338,11 @@ def test_a_stored_zero_is_no_edge_and_nan_is_refused():
         dj.read_graph(np.array([[0, np.nan], [1, 0]]))
 
 
-def test_networkx_objects(heard):
+def test_networkx_objects():
     network = nx.MultiDiGraph([("a", (0, 1)), ("a", (0, 1)), ((0, 1), "a"), (3, 3), (4, 5)])
     network.add_node("alone")
-    graph, said = heard(dj.read_graph, network)
+    graph = dj.read_graph(network)
+    said = " ".join(graph.notes)
     assert (graph.labels.tolist(), edges(graph)) == (list(network), as_set([("a", (0, 1)), (4, 5)]))
     assert all(part in said for part in ["1 loop", "1 repeated edge", "directions"])
 

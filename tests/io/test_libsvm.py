@@ -1,6 +1,8 @@
 """LIBSVM text, through every door that takes a matrix."""
 
+import bz2
 import gzip
+import lzma
 import subprocess
 import sys
 
@@ -11,7 +13,7 @@ from sklearn.datasets import dump_svmlight_file
 import depjax as dj
 from depjax.io import load_config, read_data
 
-pytestmark = pytest.mark.filterwarnings("ignore::depjax.base.checks.DepjaxWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 CLEAN = "1 1:0.5 3:2\n-1 2:1 3:4\n"
 FEATURES = [[0.5, 0, 2], [0, 1, 4]]
@@ -23,6 +25,9 @@ SAVED = {
     "utf-16": CLEAN.encode("utf-16"),
     "no-break spaces": CLEAN.replace(" ", "\xa0"),
     "gzip": gzip.compress(CLEAN.encode()),
+    "bz2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "indices out of order": "1 3:2 1:0.5\n-1 2:1 3:4\n",
     "comments": "# two rows\n1 1:0.5 3:2 # é, 7:1\n# and\n-1 2:1 3:4\n",
     "query ids": "1 qid:7 1:0.5 3:2\n-1 qid:7 2:1 3:4\n",
     "from zero": "1 0:0.5 2:2\n-1 1:1 2:4\n",
@@ -30,25 +35,37 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_every_reader_takes_the_features(write, heard, form):
+def test_every_reader_takes_the_features(write, form):
     path = write(SAVED[form], "data.csv")
     features, labels = dj.read_libsvm(path)
     assert (features.tolist(), labels.tolist()) == (FEATURES, [1, -1])
     for reader in (dj.read_matrix, read_data):
-        matrix, said = heard(reader, path)
-        assert matrix.tolist() == FEATURES
-        assert "left out its labels" in said
+        assert reader(path).tolist() == FEATURES
+
+
+def test_files_that_are_read_together_share_a_base_and_a_width(write):
+    texts = {"train": "1 0:1 2:3\n-1 1:2\n", "test": "1 1:2\n-1 2:3\n", "narrow": "2 1:5\n"}
+    tables = dj.read_libsvm([write(text, name) for name, text in texts.items()])
+    assert [(features.tolist(), labels.tolist()) for features, labels in tables] == [
+        ([[1, 0, 3], [0, 2, 0]], [1, -1]),
+        ([[0, 2, 0], [0, 0, 3]], [1, -1]),
+        ([[0, 5, 0]], [2]),
+    ]
+    with pytest.raises(ValueError, match="second: line 1"):
+        dj.read_libsvm([write(CLEAN, "first"), write("1 2:", "second")])
+    with pytest.raises(ValueError, match="is empty"):
+        dj.read_libsvm([])
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_random_sparse_tables_come_back(tmp_path, heard, seed):
+def test_random_sparse_tables_come_back(tmp_path, seed):
     rng, path = np.random.default_rng(seed), tmp_path / "table"
     shape = rng.integers(1, 6, 2)
     values = rng.integers(1, 60, shape) * (rng.random(shape) < 0.4) / rng.choice([1, 8])
     values[-1, -1], targets = 1, rng.integers(-2, 3, len(values)) / rng.choice([1, 4])
     dump_svmlight_file(values, targets, str(path), zero_based=False)
-    (features, labels), said = heard(dj.read_libsvm, path)
-    assert (features.tolist(), labels.tolist(), said) == (values.tolist(), targets.tolist(), "")
+    features, labels = dj.read_libsvm(path)
+    assert (features.tolist(), labels.tolist()) == (values.tolist(), targets.tolist())
     assert read_data(path).tolist() == values.tolist()
 
 
@@ -57,12 +74,12 @@ def test_random_sparse_tables_come_back(tmp_path, heard, seed):
     [
         (CLEAN + "1 2:", "line 3 .* index:value"),
         (CLEAN + "1 2:nan\n", "line 3"),
-        (CLEAN + "1 2:1e999\n", "row 3, column 2: inf"),
-        (CLEAN + "1e999 2:1\n", "label of row 3"),
+        (CLEAN + "1 2:1e999\n", "line 3 has a value that is not finite"),
+        (CLEAN + "1e999 2:1\n", "line 3 has a label that is not finite"),
         (CLEAN + "1 2:0,5\n", "line 3"),
-        (CLEAN + "1 3:1 2:1\n", "sorted and unique"),
+        (CLEAN + "\n1 3:1 2:1 3:5\n", "line 4 has the same index twice"),
         ("My table\n" + CLEAN, "line 1"),
-        ("1,2 1:1 2:1\n3 1:1\n", "line 1 .* one label"),
+        ("1,2 1:1 2:1\n3 1:1\n", "line 1 has several labels"),
         ("1:1 2:1\n1:2 3:1\n", "line 1 .* one label"),
     ],
 )

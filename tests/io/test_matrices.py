@@ -1,3 +1,4 @@
+import ast
 import gzip
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse
 import depjax as dj
 from depjax.io import read_data, sliding_windows
 
-pytestmark = pytest.mark.filterwarnings("ignore::depjax.base.checks.DepjaxWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 VALUES = np.array([[1200.5, 0.25, -3], [0, 7.125, 4], [15000, 2.5, 5.5], [9.75, 1, 6]])
 
@@ -123,22 +124,86 @@ def test_faults_name_the_line_and_the_cause(write, text, message):
         (TABLES["total"], "line 6 ('Total"),
         (TABLES["years"], "took column 1 for labels"),
         (TABLES["decimal commas"], "read commas as decimal marks"),
-        ("".join(f"{i},0.5\n" for i in range(6)), "kept column 1, which counts the rows"),
-        ("".join(f"{1990 + i // 3},0.5\n" for i in range(6)), "which looks like years"),
-        ("0,1,2\n5,6,7\n", "if it is a header"),
-        ("1,2\n,\n3,4\n", "all empty, first on line 2"),
-        ("1\n\n2\n", "skipped 1 line with no value"),
+        ("1.5,2\n,\n3,4\n", "all empty, from line 2"),
     ],
 )
-def test_guesses_are_said(write, heard, text, note):
-    assert note in heard(dj.read_matrix, write(text))[1]
+def test_inspect_shows_what_was_left_out(write, inspected, text, note):
+    assert note in inspected(write(text))
 
 
-def test_a_clean_table_is_exact_and_silent(tmp_path, heard):
+SPECTRA = "0.12,0.5,0.33\n0.2,0.41,0.3\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "readings"),
+    [
+        ("400,410,420\n" + SPECTRA, "line 1", {"header=True": (2, 3), "header=False": (3, 3)}),
+        ("400.5,410.2,431.9\n" + SPECTRA, "line 1", {"header=True": (2, 3)}),
+        ("400,410,420,430\n512,388,7,950\n", "line 1", {"header=True": (1, 4)}),
+        ("nm,400,410\ns1,0.5,0.25\ns2,0.75,1.5\n", "line 1", {"header=True": (2, 2)}),
+        ("0,1,2\n5,9,7\n", "line 1", {"header=True": (1, 3), "header=False": (2, 3)}),
+        (
+            "ID_Number,a,b\n17,0.5,2\n5,1.5,3\n",
+            "'ID_Number'",
+            {"labels=[1]": (2, 2), "labels=[]": (2, 3)},
+        ),
+        (
+            "year,a,PatientID,target\n1990,0.5,7,1\n1991,1.5,3,0\n",
+            "'PatientID'.* and .*'target'",
+            {"labels=[1, 3, 4]": (2, 1), "labels=[1]": (2, 3)},
+        ),
+        ("".join(f"{i},0.5\n" for i in range(6)), "counts the rows", {"labels=[1]": (6, 1)}),
+        ("".join(f"{1990 + i // 3},0.5\n" for i in range(6)), "years", {"labels=[]": (6, 2)}),
+        ("a,b,mass\n1,2,5 kg\n3,4,6.5 kg\n", "'mass'.* units", {"labels=3": (2, 2)}),
+    ],
+)
+def test_a_table_with_two_readings_is_refused_with_the_option_for_each(
+    write, text, message, readings
+):
+    path = write(text)
+    with pytest.raises(ValueError, match=message) as refusal:
+        dj.read_matrix(path)
+    for option, shape in readings.items():
+        assert option in str(refusal.value)
+        name, value = option.split("=")
+        assert dj.read_matrix(path, **{name: ast.literal_eval(value)}).shape == shape
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("0,0,0\n" + SPECTRA, (3, 3)),
+        ("0.1,0.2,0.4\n" + SPECTRA, (3, 3)),
+        ("0,1,2,3\n4,5,6,7\n", (2, 4)),
+        ("acid,humidity,width\n" + SPECTRA, (2, 3)),
+        ("Price,Close,High\nTicker,A,A\nDate,,\n2020-01-02,1.5,2\n2020-01-03,2.5,3\n", (2, 2)),
+        ("g,a,a\nh,x,y\nunit,m,s\nr1,1.5,2\nr2,2.5,3\n", (2, 2)),
+        ("a,b,c\nd,e,f\ng,h,i\nj,k,l\n" + SPECTRA, (2, 3)),
+        ("1\n# a remark\n2\n3\n4\n", (4, 1)),
+        ("1\n\n2\n\n3\n", (3, 1)),
+    ],
+)
+def test_the_clean_twins_of_those_tables_are_read(write, text, shape):
+    assert dj.read_matrix(write(text)).shape == shape
+
+
+def test_a_hole_in_a_series_is_refused(write):
+    for text, options in [("1\n\n2\n3\n", {}), ("1,2\n,\n3,4\n", {"window": 2})]:
+        with pytest.raises(ValueError, match="line 2 is empty"):
+            dj.read_matrix(write(text), **options)
+
+
+@pytest.mark.parametrize("states", [("rain", "sun"), ("target", "y"), (1, 2)])
+def test_a_transition_table_pairs_its_rows_and_columns_by_label(write, states):
+    path = write(",{0},{1}\n{1},.1,.9\n{0},.5,.5\n".format(*states))
+    for table in (dj.read_matrix(path), pd.read_csv(path, index_col=0)):
+        np.testing.assert_allclose(dj.MarkovChain(table).stationary(), [5 / 6, 1 / 6])
+
+
+def test_a_clean_table_is_exact(tmp_path):
     values = np.random.default_rng(0).normal(size=(300, 4)) * [1e-300, 1, 1e3, 1e300]
     np.savetxt(tmp_path / "x.csv", values, delimiter=",")
-    matrix, said = heard(dj.read_matrix, tmp_path / "x.csv")
-    assert (matrix.tolist(), said) == (values.tolist(), "")
+    assert dj.read_matrix(tmp_path / "x.csv").tolist() == values.tolist()
 
 
 @pytest.mark.parametrize(
@@ -172,10 +237,10 @@ def test_npy_is_mapped_and_still_checked(tmp_path):
         dj.read_matrix(tmp_path / "bad.npy")
 
 
-def test_el_nino_loses_its_years_and_says_so(data_dir, heard):
+def test_el_nino_loses_its_years_and_says_so(data_dir, inspected):
     path = data_dir / "series/elnino.csv"
     expected = np.loadtxt(path, delimiter=",", skiprows=1)[:, 1:]
-    matrix, said = heard(read_data, path)
+    matrix, said = read_data(path), inspected(path)
     np.testing.assert_array_equal(matrix, expected, strict=True)
     assert matrix.shape == (61, 12)
     assert "column 1 ('YEAR') for labels" in said
@@ -184,14 +249,14 @@ def test_el_nino_loses_its_years_and_says_so(data_dir, heard):
     np.testing.assert_array_equal(windows[5], expected.ravel()[5:29])
 
 
-def test_sunspots_form_one_series_with_their_short_last_row(data_dir, heard):
+def test_sunspots_form_one_series_with_their_short_last_row(data_dir, inspected):
     path = data_dir / "series/sunspots_monthly.dat"
     years = [line.split() for line in path.read_text().splitlines() if line[:4].isdigit()]
     expected = [float(cell) for year in years for cell in year[1:]]
     assert len(expected) == 3126
     assert dj.read_matrix(path, flatten=True).ravel().tolist() == expected
     assert dj.read_matrix(path, window=132)[-1].tolist() == expected[-132:]
-    matrix, said = heard(dj.read_matrix, path)
+    matrix, said = dj.read_matrix(path), inspected(path)
     assert matrix.shape == (260, 12)
     assert "left out the last row, which has 6 of 12 values" in said
 
@@ -223,10 +288,9 @@ def test_sliding_windows_match_slices(shape, step):
         ("name,x\nann,0.5\nbob,1\n", "matrix"),
     ],
 )
-def test_read_data_tells_a_graph_from_a_matrix_and_says_which(write, heard, text, kind):
-    data, said = heard(read_data, write(text))
+def test_read_data_tells_a_graph_from_a_matrix(write, text, kind):
+    data = read_data(write(text))
     assert isinstance(data, dj.Graph if kind == "graph" else np.ndarray)
-    assert f"read as a {kind}" in said
 
 
 def test_read_data_asks_when_it_could_be_either(write):

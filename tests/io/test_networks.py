@@ -12,7 +12,7 @@ import pytest
 import depjax as dj
 from depjax.io import read_data, sliding_windows
 
-pytestmark = pytest.mark.filterwarnings("ignore::depjax.base.checks.DepjaxWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 WRITERS = {
     "gml": (nx.write_gml, "# made by hand\n"),
@@ -115,24 +115,21 @@ def lists(network, separator=" "):
     "build", [nx.petersen_graph, nx.karate_club_graph, nx.bull_graph, nx.florentine_families_graph]
 )
 def test_an_adjacency_list_is_read_once_named_and_otherwise_names_the_option(
-    write, heard, build, separator
+    write, build, separator
 ):
-    path = write(lists(build(), separator))
-    graph, said = heard(dj.read_graph, path, format="adjlist")
-    assert (content_of(graph), said) == (content_of(build()), "")
-    for reader, options in itertools.product([dj.read_graph, read_data], [{}, {"columns": [1, 2]}]):
-        try:
-            said = heard(reader, path, **options)[1]
-        except ValueError as error:
-            said = str(error)
-        assert "format='adjlist'" in said
+    for text in (lists(build(), separator), "\n".join(nx.generate_adjlist(build(), separator))):
+        path = write(text)
+        assert content_of(dj.read_graph(path, format="adjlist")) == content_of(build())
+        for reader in (dj.read_graph, read_data):
+            with pytest.raises(ValueError, match="format='adjlist'"):
+                reader(path)
 
 
-def test_ragged_rows_far_down_name_the_option(write, heard):
+def test_ragged_rows_far_down_name_the_option(write):
     path = write("".join(f"{i} {i + 1}\n" for i in range(300)) + "7 8 9\n")
-    assert "format='adjlist'" in heard(dj.read_graph, path)[1]
-    assert heard(dj.read_graph, path, format="adjlist")[0].num_edges == 301
-    assert "adjlist" not in heard(dj.read_graph, path, format="edgelist")[1]
+    with pytest.raises(ValueError, match="line 301 .*format='adjlist'"):
+        dj.read_graph(path)
+    assert [dj.read_graph(path, format=f).num_edges for f in ("adjlist", "edgelist")] == [301, 300]
 
 
 @pytest.mark.parametrize("names", [list("abcd"), [10, 20, 30, 40], [0, 1, 2, 3], ["a", "b"]])

@@ -10,7 +10,7 @@ import scipy.io
 
 import depjax as dj
 
-pytestmark = pytest.mark.filterwarnings("ignore::depjax.base.checks.DepjaxWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 LOOK_LIKE_SYNTAX = [
     "#ai",
@@ -35,19 +35,24 @@ def test_a_quoted_cell_is_data_whatever_it_holds(write, name, separator):
 @pytest.mark.parametrize("separator", [",", ";", "\t", " "])
 @pytest.mark.parametrize("mark", ["#", "%", "//"])
 @pytest.mark.parametrize("at", range(4))
-def test_a_row_that_looks_like_a_comment_is_reported(write, heard, at, mark, separator):
+def test_a_row_that_looks_like_a_comment_is_asked_about(write, at, mark, separator):
     rows = [["a", "b"], ["b", "c"], ["c", "a"]]
     rows.insert(at, [f"{mark}ai", f"{mark}ml"])
-    said = heard(dj.read_graph, write("\n".join(map(separator.join, rows))))[1]
-    assert f"could be data, from line {at + 1} " in said
+    path = write("\n".join(map(separator.join, rows)))
+    with pytest.raises(ValueError, match=f"line {at + 1} .* could be data or a comment"):
+        dj.read_graph(path)
+    counts = [dj.read_graph(path, comments=c, header=False).num_edges for c in (True, False)]
+    assert counts == [3, 4]
 
 
-def test_a_header_may_start_with_a_comment_mark(write, heard):
+def test_a_header_may_start_with_a_comment_mark(write):
     assert dj.read_matrix(write("#,a,b\n1,5,6\n2,6,7\n")).tolist() == [[5, 6], [6, 7]]
     assert dj.read_graph(write("#,a,b\n1,5,6\n2,6,7\n")).labels.tolist() == [5, 6, 7]
-    assert "could be data" in heard(dj.read_matrix, write("#\ta\tb\n1\t5\t6\n2\t6\t7\n"))[1]
-    assert "could be data" in heard(dj.read_matrix, write("1,Lot 5 # 2,7\n2,Lot 6 # 1,8\n"))[1]
-    assert heard(dj.read_matrix, write('# a, "b\n# x,y\n1.5,2 # so\n3,4\n'))[1] == ""
+    for text in ("#\ta\tb\n1\t5\t6\n2\t6\t7\n", "5,Lot 5 # 2,6\n6,Lot 6 # 1,7\n"):
+        with pytest.raises(ValueError, match="could be data"):
+            dj.read_matrix(write(text))
+        assert dj.read_matrix(write(text), comments=False).tolist() == [[5, 6], [6, 7]]
+    assert dj.read_matrix(write('# a, "b\n# x,y\n1.5,2 # so\n3,4\n')).shape == (2, 2)
 
 
 @pytest.mark.parametrize("gaps", list(itertools.product(" \t", repeat=3)))
@@ -59,16 +64,15 @@ def test_tabs_and_spaces_may_be_mixed(write, gaps):
 
 
 @pytest.mark.parametrize("text", ["ann\tbob 1 12\nbob\tcy 1 13\n", "1;2 1 12\n2;3 1 13\n"])
-def test_a_name_that_looks_like_several_cells_is_reported(write, heard, text):
-    assert "1 12' on line 1 for a node's name" in heard(dj.read_graph, write(text))[1]
+def test_a_name_that_looks_like_several_cells_is_refused(write, text):
+    with pytest.raises(ValueError, match="line 1: .*1 12' looks like several cells"):
+        dj.read_graph(write(text))
 
 
 @pytest.mark.parametrize(("stray", "encoding"), [(b"\xe9", "cp1252"), (b"\x81", "latin-1")])
-def test_text_that_is_not_utf8_is_reported(write, heard, stray, encoding):
-    for reader, text in [(dj.read_graph, "José b\nb Jos"), (dj.read_libsvm, "1 1:2 # José")]:
-        assert heard(reader, write(text))[1] == ""
-        said = heard(reader, write(text.encode() + stray))[1]
-        assert f"not UTF-8; read all of it as {encoding}" in said
+def test_text_that_is_not_utf8_is_noted(write, stray, encoding):
+    graph = dj.read_graph(write(b"a b\nb Jos" + stray))
+    assert f"the file is not UTF-8; read all of it as {encoding}" in graph.notes
 
 
 def market(entry, field="real"):
@@ -93,10 +97,11 @@ def test_a_matrix_market_value_is_read_whole_or_refused(write, field):
         assert matrix.tolist() == [[float(f"2{entry}".rstrip(", "))]], entry
 
 
-def test_matrix_market_entries_are_not_dropped_or_added_in_silence(write, heard):
-    assert "ignored the values" in heard(dj.read_matrix, write(market(7, "pattern")))[1]
+def test_matrix_market_entries_are_not_dropped_or_added(write):
     both = "%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n1 2 3\n2 1 3\n"
-    assert "more than once" in heard(dj.read_matrix, write(both))[1]
+    for text, message in [(market(7, "pattern"), "there are values"), (both, "more than once")]:
+        with pytest.raises(ValueError, match=message):
+            dj.read_matrix(write(text))
     for values in (np.ones((3, 3)), np.arange(6.0).reshape(2, 3), np.tri(3) - np.tri(3).T):
         scipy.io.mmwrite(file := io.BytesIO(), values)
         lines = file.getvalue().splitlines(keepends=True)
@@ -120,14 +125,12 @@ def test_a_printed_list_is_not_read_without_its_ends(write):
 
 
 @pytest.mark.parametrize("name", ["target", "Target", "y", "labels", "true_class", "Outcome"])
-def test_a_column_named_like_a_target_is_reported(write, heard, name):
+def test_a_column_named_like_a_target_is_asked_about(write, name):
     path = write(f"a,b,{name}\n0.5,2,1\n1.5,3,0\n")
-    assert (
-        f"kept column 3 ({name!r}), which is named like a target" in heard(dj.read_matrix, path)[1]
-    )
-    matrix, said = heard(dj.read_matrix, path, labels=3)
-    assert matrix.shape == (2, 2) and "target;" not in said
-    assert "target" not in heard(dj.read_matrix, write("x,y\n0.5,2\n1.5,3\n"))[1]
+    with pytest.raises(ValueError, match=f"{name!r}. is named like a target"):
+        dj.read_matrix(path)
+    assert dj.read_matrix(path, labels=3).shape == (2, 2)
+    assert dj.read_matrix(write("x,y\n0.5,2\n1.5,3\n")).shape == (2, 2)
 
 
 def test_a_shuffled_index_is_no_feature(write):
