@@ -12,7 +12,7 @@ import xarray as xr
 from depjax import analysis
 
 TRIALS, RESAMPLES = 2000, 499
-SEEDS = (4, 8, 16, 32, 64, 256)
+SEEDS = (2, 3, 4, 8, 16, 32, 256)
 TIMES = np.geomspace(100, 10_000, 7)
 Ends = tuple[np.ndarray, np.ndarray]
 Draw = Callable[[np.random.Generator, tuple[int, int]], np.ndarray]

@@ -2,18 +2,19 @@
 
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 import xarray as xr
 
+from depjax.analysis.directions import declare
+from depjax.analysis.pairing import Pair, has_method_axis
 from depjax.analysis.results import (
     by_method,
+    direction,
     is_optimistic,
     measure_names,
     narrow,
     own_axes,
     pick_measure,
-    recorded,
     value_text,
 )
 from depjax.base.checks import warn
@@ -23,13 +24,17 @@ Methods = dict[str, xr.Dataset]
 
 
 def combine(
-    results: Results, measure: str | None, criterion: str | None = None, x: str = "samples"
+    results: Results,
+    measure: str | None,
+    criterion: str | None = None,
+    x: str = "samples",
+    trust: bool = False,
 ) -> xr.DataTree:
     """One result with the methods of all, and the measures that they define alike.
 
-    Refuses results whose seeds, problem or stream differ, or whose `measure` or `criterion` does.
-    A label that several results use gets the name of each in brackets. One result is returned as
-    it is.
+    Results are refused if their seeds, problem, stream, `measure` or `criterion` differ. Without
+    `trust`, they are also refused if that cannot be checked. A label that several results use gets
+    the name of each result in brackets. A single result is returned as it is.
     """
     named = named_results(results)
     if len(named) == 1:
@@ -39,21 +44,20 @@ def combine(
     first = next(iter(next(iter(parts.values())).values()))
     needed = {pick_measure(first[common], measure), criterion}
     seeds = {name: _shared_values(methods, "seed") for name, methods in parts.items()}
-    clashes, doubts = set(), []
+    clashes = set()
     for a, b in itertools.combinations(named, 2):
-        pair = Pair(named[a], named[b])
+        pair = Pair(named[a], named[b], trust)
         if cause := _other_seeds(seeds[a], seeds[b]) or pair.why_unpaired():
             raise ValueError(f"the runs of {a} and {b} do not pair: {cause}")
+        if x == "seconds" and (cause := pair.why_other_clock()):
+            raise ValueError(f"{a} and {b} cannot be compared: {cause}")
         for name in common:
-            if where := pair.other_measure(name, is_optimistic(first[name])):
-                cause = f"{a} and {b} define the measure {name!r} differently ({where})"
+            if cause := pair.why_other_measure(name, is_optimistic(first[name])):
                 if name in needed:
-                    raise ValueError(f"{cause}; choose another measure, or run one of them again")
-                warn(f"{cause}, so it is left out")
+                    raise ValueError(f"{a} and {b} cannot be compared: {cause}")
+                warn(f"{name!r} is left out, because in {a} and {b} {cause}")
                 clashes.add(name)
-        doubts += [f"{a} and {b}: {doubt}" for doubt in pair.doubts(x)]
-    for doubt in doubts:
-        warn(doubt)
+    _check_axes(named)
     kept = [name for name in common if name not in clashes]
     return _tree(_relabelled(parts), kept)
 
@@ -63,22 +67,17 @@ def align(result: xr.DataTree, x: str = "samples") -> xr.DataTree:
 
     Against another cost `x` than samples, each method keeps its own checkpoints.
     """
-    methods = by_method(narrow(result, {}))
-    (first, model), *others = methods.items()
-    for label, data in others:
-        if odd := set(_shared_axes(data)) ^ set(_shared_axes(model)):
-            raise ValueError(
-                f"the runs of {first!r} and {label!r} do not pair: the axis {min(map(str, odd))!r} "
-                "is part of the problem, stream or measures of only one of them"
-            )
-    for dim in ["seed", *_shared_axes(model), *["samples"] * (x == "samples")]:
+    methods = _with_all_settings(by_method(narrow(result, {})))
+    model = next(iter(methods.values()))
+    checkpoints = ["samples"] if x == "samples" else []
+    for dim in ["seed", *_shared_axes(model), *checkpoints]:
         values = _shared_values(methods, dim)
         if not values:
             what = "checkpoint" if dim == "samples" else f"value of {dim!r}"
             raise ValueError(f"the methods have no {what} in common, so their runs do not pair")
         lost = {one for data in methods.values() for one in data[dim].values.tolist()} - set(values)
         if lost and dim != "samples":
-            listed = ", ".join(sorted(map(value_text, lost))[:6]) + ", …" * (len(lost) > 6)
+            listed = ", ".join(sorted(map(value_text, lost))[:6]) + (", …" if len(lost) > 6 else "")
             warn(f"not every method has {dim} = {listed}, which is left out")
         elif lost and max(lost) > values[-1]:
             warn(
@@ -89,72 +88,51 @@ def align(result: xr.DataTree, x: str = "samples") -> xr.DataTree:
             if data[dim].values.tolist() != values:
                 methods[label] = data.assign_coords({dim: data[dim]}).sel({dim: values})
     measures = _common_measures({repr(label): {label: d} for label, d in methods.items()}, [])
+    for name in measures:
+        # A result that was saved without directions takes them from the results beside it.
+        for declared in {direction(data[name]) for data in methods.values()} - {None}:
+            methods = declare(methods, name, declared == "maximize")
     return _tree(methods, measures)
 
 
-class Pair:
-    """What the root attributes of two results say about whether they ran the same things."""
+def _check_axes(named: Mapping[str, xr.DataTree]) -> None:
+    """Refuse an axis of the problem, the stream or a measure that only some results have."""
+    axes = {}
+    for name, result in named.items():
+        methods = by_method(narrow(result, {})).values()
+        axes[name] = {str(axis) for data in methods for axis in _shared_axes(data)}
+    for a, b in itertools.permutations(named, 2):
+        for axis in sorted(axes[a] - axes[b]):
+            if not has_method_axis(named[a], axis):
+                raise ValueError(
+                    f"the runs of {a} and {b} do not pair: the axis {axis!r} is part of the "
+                    "problem, stream or measures of only one of them"
+                )
 
-    def __init__(self, *results: xr.DataTree) -> None:
-        self._results = results
-        self._described: list[str] = []
-        self._unchecked: list[str] = []
 
-    def why_unpaired(self) -> str:
-        """The part that differs, or nothing."""
-        stated = zip(
-            self._both("fingerprints", "seed"), self._both("identity", "seed"), strict=True
-        )
-        seeds = [described if seed is None else seed for seed, described in stated]
-        precisions = self._both("identity", "precision")
-        for name, (old, new) in [("root seed", seeds), ("precision", precisions)]:
-            if None not in (old, new) and old != new:
-                return f"the {name} differs ({old} and {new})"
-        if None in seeds:
-            self._unchecked.append("root seed")
-        for part in ("problem", "stream"):
-            if where := self.difference(part):
-                return f"the {part} differs ({where})"
-        return ""
+def _with_all_settings(methods: Methods) -> Methods:
+    """`methods` with the same shared axes.
 
-    def other_measure(self, name: str, optimistic: bool) -> str:
-        """Where the two definitions of a measure differ, or nothing."""
-        old, new = self._both("identity", "checkpoints")
-        if optimistic and old != new:
-            return "it is the best of other checkpoints"
-        return self.difference("measures", name)
-
-    def doubts(self, x: str) -> list[str]:
-        """What was compared by less than a fingerprint, and clocks that may not compare."""
-        described, unchecked = ", ".join(self._described), ", ".join(self._unchecked)
-        weaker = (
-            f"their fingerprints cannot be compared, so a weaker check was used for {described}: "
-            "the descriptions agree, but they can miss a change in your own code or data"
-        )
-        blind = f"whether they share {unchecked} could not be checked, as it is not recorded"
-        old, new = (result.root.attrs.get("device") for result in self._results)
-        clocks = [f"their seconds were taken on different devices ({old} and {new})"]
-        doubts = [weaker] * bool(described) + [blind] * bool(unchecked)
-        return doubts + clocks * (x == "seconds" and old != new)
-
-    def difference(self, *path: str) -> str:
-        """Where one recorded part differs, or nothing."""
-        from depjax.sweeps.identity import first_difference
-
-        name = ".".join(path)
-        hashes, engines = self._both("fingerprints", *path), self._both("fingerprints", "engine")
-        old, new = descriptions = self._both("identity", *path)
-        where = "" if None in descriptions else first_difference({name: old}, {name: new})
-        if None not in hashes and engines[0] == engines[1]:
-            return "" if hashes[0] == hashes[1] else where or "in its code or data"
-        (self._unchecked if None in descriptions else self._described).append(name)
-        return where
-
-    def _both(self, attribute: str, *path: str) -> list[Any]:
-        return [recorded(result, attribute, *path) for result in self._results]
+    An axis with `tune=False` may sit inside only some methods. Each other method has the same runs
+    at all of its values, and so can be compared with them at each value.
+    """
+    grids = {axis: data[axis] for data in methods.values() for axis in _shared_axes(data)}
+    widened = {}
+    for label, data in methods.items():
+        for axis in [axis for axis in grids if axis not in _shared_axes(data)]:
+            if axis in data.coords:
+                raise ValueError(
+                    f"the axis {axis!r} is tuned in {label!r}, and is a setting of another method; "
+                    "give the two axes different names"
+                )
+            data = data.expand_dims({axis: grids[axis].values})
+            data = data.transpose("seed", *grids, ..., missing_dims="ignore")
+        widened[label] = data
+    return widened
 
 
 def named_results(results: Results) -> Mapping[str, xr.DataTree]:
+    """Each result under the name that messages and labels use for it."""
     if isinstance(results, list | tuple):
         results = {f"result {number}": result for number, result in enumerate(results, 1)}
     if not isinstance(results, dict):
@@ -179,7 +157,7 @@ def _common_measures(parts: Mapping[str, Methods], wanted: Sequence[str | None])
     raise ValueError(f"there is no measure in common: {listed}")
 
 
-def _other_seeds(old: list[Any], new: list[Any]) -> str:
+def _other_seeds(old: list[int], new: list[int]) -> str:
     if set(old) == set(new):
         return ""
     if len(old) == len(new):
@@ -187,7 +165,7 @@ def _other_seeds(old: list[Any], new: list[Any]) -> str:
     return f"the number of seeds differs ({len(old)} and {len(new)}); run both with the larger"
 
 
-def _shared_values(methods: Methods, dim: Hashable) -> list[Any]:
+def _shared_values(methods: Methods, dim: Hashable) -> list:
     """The values along `dim` that every method has, in the order of the first."""
     first, *others = (data[dim].values.tolist() for data in methods.values())
     shared = set(first).intersection(*others)

@@ -45,8 +45,9 @@ def cost_name(data: xr.Dataset | xr.DataArray) -> str:
 
 
 def final(values: xr.DataArray) -> xr.DataArray:
-    """A measure when the budget is spent: at the last checkpoint, or between two for a cost.
+    """A measure when the budget is spent.
 
+    That is the last checkpoint, unless the budget is a cost that runs out between two checkpoints.
     Each run is then a weighted mean of its two readings. The weight makes the mean of the runs
     follow a power law between them, or a straight line where a number is not positive.
     """
@@ -74,8 +75,10 @@ def final(values: xr.DataArray) -> xr.DataArray:
 
 def samples_afforded(data: xr.Dataset) -> int:
     """The last checkpoint that all of a method's runs reach within the budget."""
-    affordable = data[COST] <= data[BUDGET] if COST in data.coords else True
-    return int((data["samples"] * affordable).max("samples").min())
+    samples = data["samples"]
+    if COST in data.coords:
+        samples = samples.where(data[COST] <= data[BUDGET], 0)
+    return int(samples.max("samples").min())
 
 
 def budget_text(data: xr.Dataset) -> str:
@@ -96,7 +99,7 @@ def _check_recorded(methods: Mapping[str, xr.Dataset], x: str) -> None:
     known = dict.fromkeys(name for data in methods.values() for name in cost_names(data))
     for label, data in methods.items():
         if not cost_names(data):
-            measure = f" ({x!r} is a measure there)" * (x in data.data_vars)
+            measure = f" ({x!r} is a measure there)" if x in data.data_vars else ""
             raise ValueError(
                 f"{label!r} was not timed, so it has no cost {x!r}{measure}; run its sweep with "
                 "timed=True, or timed = true in the config"

@@ -11,6 +11,7 @@ import xarray as xr
 
 from depjax.analysis.intervals import over_cells, student
 from depjax.analysis.results import as_values
+from depjax.analysis.withholding import missing_reason, withhold
 from depjax.base.checks import real
 from depjax.base.imports import deferred
 
@@ -30,9 +31,11 @@ def bias_variance(values: xr.DataArray, solution: PyTree, level: float = 0.95) -
 
         E‖θ − θ*‖² = ‖Eθ − θ*‖² + E‖θ − Eθ‖².
 
-    All three estimates are unbiased. The squared distance from the mean of n seeds to θ* is not: it
-    holds 1/n of the variance. That is taken off, so a bias that the seeds cannot resolve may come
-    out negative. The intervals are the jackknife's. One diverged seed makes all parts +inf.
+    All three estimates are unbiased. The squared distance from the mean of n seeds to θ* contains
+    1/n of the variance, so that share is subtracted. A squared bias that is too small for the seeds
+    to resolve may therefore come out negative. The intervals come from the jackknife.
+
+    One diverged seed makes all three parts +inf. Otherwise, one missing reading makes them NaN.
 
     Args:
         values: The measure `Parameters`, over at least three seeds.
@@ -65,18 +68,22 @@ def bias_variance(values: xr.DataArray, solution: PyTree, level: float = 0.95) -
     def summarise(runs: np.ndarray) -> Sequence[np.ndarray]:
         return [np.where(np.isfinite(runs).all(-1), end, np.inf) for end in student(runs, level)]
 
-    return over_cells(summarise, [parts], [["seed"]], level).assign(bias=bias)
+    found = over_cells(summarise, [parts], [["seed"]], level).assign(bias=bias)
+    each = ["seed", *entries]
+    is_missing = values.isnull().any(each) & ~(abs(values) == np.inf).any(each)
+    return withhold(found, is_missing, missing_reason(values))
 
 
 def coverage(values: xr.DataArray, solution: PyTree, level: float = 0.95) -> xr.Dataset:
     """The share of seeds whose interval holds the solution, for each entry and checkpoint.
 
-    A run that has diverged counts as a miss. Where no run has an interval yet, the share is NaN.
+    A run that has diverged counts as a miss. The share is NaN where no run has an interval yet,
+    and where a reading is missing.
 
     Args:
         values: The measure `BatchMeans` or `RandomScaling`.
         solution: θ*, as for `bias_variance`.
-        level: The confidence level of the share's own interval, which is Clopper and Pearson's.
+        level: The confidence level of the Clopper–Pearson interval around the share.
 
     Returns:
         `estimate`, `low` and `high` of the share, and the intervals' median `half_width`.
@@ -98,7 +105,9 @@ def coverage(values: xr.DataArray, solution: PyTree, level: float = 0.95) -> xr.
         return [*(np.where(is_early, np.nan, end) for end in ends), np.median(widths, axis=-1)]
 
     arrays = errors_and_widths(values, solution)
-    return over_cells(summarise, arrays, [["seed"], ["seed"]], level, ["half_width"])
+    found = over_cells(summarise, arrays, [["seed"], ["seed"]], level, ["half_width"])
+    is_missing = (arrays[0].isnull() | arrays[1].isnull()).any("seed")
+    return withhold(found, is_missing, missing_reason(values))
 
 
 def errors_and_widths(values: xr.DataArray, solution: PyTree) -> Sequence[xr.DataArray]:
@@ -115,7 +124,7 @@ def errors_and_widths(values: xr.DataArray, solution: PyTree) -> Sequence[xr.Dat
             f"estimate and the half-width, and its dimension of entries; got {dict(values.sizes)}"
         )
     estimates, widths = (values.isel({rows: row}, drop=True) for row in (0, 1))
-    widths = widths.where(widths < confidence.UNBOUNDED, np.inf)
+    widths = widths.where(~(widths >= confidence.UNBOUNDED), np.inf)
     return _errors(estimates, solution, [columns]), widths
 
 

@@ -1,46 +1,28 @@
 """Keeping a user's text as text in each output format."""
 
+import functools
 import re
 import unicodedata
+from collections.abc import Callable
 
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
+# pylatexenc spells these characters with commands that need no package, unlike many others.
+_SPELLED = (
+    "&%$#_{}\\~^<>–—…†‡°½‘’“”\u00a0×·±≤≥≈≠∝∞∇∂‖ℓ→←↑↓∈∑∆≪≫∼⟨⟩∗⋆⊤÷µßøØæÆœŒłŁı§£€"
+    "αβγδεζηθικλμνξοπρςστυφχψωϵϑϱϕΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩ"
+)
+# pylatexenc leaves these as they are or changes their meaning. In a table, `[` and `*` after a
+# row's end would be read as arguments, and two hyphens would become a dash.
+_OWN_SPELLINGS = {
     **{character: "{" + character + "}" for character in "[]*-"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "`": r"\textasciigrave{}",
-    "'": r"\textquotesingle{}",
+    "`": r"\textasciigrave",
+    "'": r"\textquotesingle",
     '"': r"\texttt{\char34}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "–": "--",
-    "—": "---",
-    "…": r"\dots{}",
-    "†": r"$\dagger$",
-    "‡": r"$\ddagger$",
-    "°": r"$^\circ$",
-    "½": r"\textonehalf{}",
-    "‘": "{`}",
-    "’": "{'}",
-    "“": "{``}",
-    "”": "{''}",
+    "|": r"\textbar",
     "′": "$'$",
-    "\u00a0": "~",
+    "−": "$-$",
+    "√": r"$\surd$",
     "𝒢": r"$\mathcal{G}$",
 }
-_SYMBOLS = (
-    r"− - × \times · \cdot ± \pm ≤ \le ≥ \ge ≈ \approx ≠ \ne ∝ \propto ∞ \infty √ \surd ∇ \nabla "
-    r"∂ \partial ‖ \| ℓ \ell → \to ∈ \in ∑ \sum ε \varepsilon φ \varphi λ \lambda Λ \Lambda "
-    r"α \alpha β \beta γ \gamma δ \delta ζ \zeta η \eta θ \theta ι \iota κ \kappa μ \mu ν \nu "
-    r"ξ \xi π \pi ρ \rho σ \sigma τ \tau υ \upsilon χ \chi ψ \psi ω \omega Γ \Gamma Δ \Delta "
-    r"Θ \Theta Ξ \Xi Π \Pi Σ \Sigma Φ \Phi Ψ \Psi Ω \Omega Υ \Upsilon ϵ \epsilon ϑ \vartheta "
-    r"ς \varsigma ϱ \varrho ο o µ \mu ∆ \Delta ≪ \ll ≫ \gg ∼ \sim ← \gets ↑ \uparrow ↓ \downarrow "
-    r"ϕ \phi ⟨ \langle ⟩ \rangle ∗ * ⋆ \star ⊤ \top ÷ \div"
-)
-_LATEX |= {name: f"${code}$" for name, code in re.findall(r"(\S) (\S+)", _SYMBOLS)}
-_LATEX |= dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧ", "ABEZHIKMNOPTX", strict=True))
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot"}
 
 
@@ -65,33 +47,47 @@ def for_markdown(text: str) -> str:
 
 
 def for_latex(text: str) -> str:
-    """`text` for pdfLaTeX; a character that its standard fonts lack appears as its code point."""
-
-    def one(character: str) -> str:
-        if character in _LATEX:
-            return _LATEX[character]
-        kind, *codes = unicodedata.decomposition(character).split() or [""]
-        if kind in ("<super>", "<sub>"):
-            inner = "".join(one(chr(int(code, 16))) for code in codes)
-            return rf"\text{kind[1:-1]}script{{{inner}}}"
-        accented = kind and not kind.startswith("<") and ord(character) < 0x180
-        if (
-            character.isascii()
-            or character in "ßøØæÆœŒłŁı§£€"
-            or (accented and "0328" not in codes)
-        ):
-            return character
-        return f"{{[}}U+{ord(character):04X}{{]}}"
+    """`text` for pdfLaTeX. A character that its standard fonts lack appears as its code point."""
+    encode = _latex_encoder()
 
     def letter(match: re.Match[str]) -> str:
-        code = one(match[1])
         if match[2] and match[1].isalpha():
-            inner = code.strip("$") if code.startswith("$") else rf"\mbox{{{code}}}"
+            code = encode(match[1])
+            inner = code if code.startswith(r"\ensuremath") else rf"\mbox{{{code}}}"
             return rf"$\{_ACCENTS[match[2]]}{{{inner}}}$"
-        return code + "".join(map(one, match[2]))
+        return encode(match[0])
 
     composed = unicodedata.normalize("NFC", printable(text))
     return re.sub(f"(.)([{''.join(_ACCENTS)}]?)", letter, composed)
+
+
+@functools.cache
+def _latex_encoder() -> Callable[[str], str]:
+    from pylatexenc import latexencode
+
+    known = latexencode.get_builtin_uni2latex_dict()
+    spellings = {ord(character): known[ord(character)] for character in _SPELLED}
+    spellings |= {ord(character): code for character, code in _OWN_SPELLINGS.items()}
+    return latexencode.UnicodeToLatexEncoder(
+        conversion_rules=[
+            latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, spellings)
+        ],
+        replacement_latex_protection="braces-after-macro",
+        unknown_char_policy=_unspelled,
+        unknown_char_warning=False,
+    ).unicode_to_latex
+
+
+def _unspelled(character: str) -> str:
+    """A raised or lowered character, an accented letter that pdfLaTeX reads, or a code point."""
+    kind, *codes = unicodedata.decomposition(character).split() or [""]
+    if kind in ("<super>", "<sub>"):
+        inner = for_latex("".join(chr(int(code, 16)) for code in codes))
+        return rf"\text{kind[1:-1]}script{{{inner}}}"
+    is_accented = bool(kind) and not kind.startswith("<") and ord(character) < 0x180
+    if is_accented and "0328" not in codes:  # the default fonts have no ogonek
+        return character
+    return f"{{[}}U+{ord(character):04X}{{]}}"
 
 
 def for_csv(text: str) -> str:

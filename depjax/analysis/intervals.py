@@ -1,13 +1,13 @@
 """Means over seeds, and the skew-corrected Student interval behind every estimate."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.special
 import xarray as xr
 
 from depjax.analysis.results import as_values
+from depjax.analysis.withholding import missing_reason, withhold
 from depjax.base.checks import real
 
 # With fewer seeds, a sample says too little about its own shape.
@@ -22,10 +22,15 @@ def mean_interval(values: xr.DataArray, level: float = 0.95) -> xr.Dataset:
 
         [x̄ − (t + max(−k, 0))·s,  x̄ + (t + max(k, 0))·s],    k = g·(2t² + 1) / (6√n).
 
-    This is Student's interval, lengthened towards the long tail by the Cornish–Fisher term k.
-    If no value is negative, the lower end is at least x̄·(1 − level)/2, by Markov's inequality,
-    and so is positive. Otherwise k is 0 below five seeds. For one seed the ends are NaN. One
-    diverged seed makes all three numbers +inf.
+    This is Student's interval, lengthened towards the long tail by the Cornish–Fisher term k. Fewer
+    than five seeds say too little about skewness, so k is then 0. One seed gives no interval, and
+    the ends are NaN.
+
+    If eight or more seeds are all nonnegative, the lower end is at least x̄·(1 − level)/2, by
+    Markov's inequality. A level above 0.95 needs more seeds for that.
+
+    One diverged seed makes all three numbers infinite. Otherwise, one missing reading makes all
+    three NaN, and the attribute `withheld` gives the reason.
 
     Args:
         values: A measure with the dimension `seed`.
@@ -43,14 +48,32 @@ def mean_interval(values: xr.DataArray, level: float = 0.95) -> xr.Dataset:
     values = as_values(values, "seed")
 
     def summarise(runs: np.ndarray) -> Sequence[np.ndarray]:
-        nonnegative = runs.min(-1) >= 0
-        mean, low, high = student(runs, level, skewed=nonnegative)
-        low = np.where(nonnegative, np.maximum(low, mean * (1 - level) / 2), low)
-        infinite = np.where(runs.max(-1) == np.inf, np.inf, -np.inf)
-        return [np.where(np.isfinite(runs).all(-1), end, infinite) for end in (mean, low, high)]
+        mean, low, high = student(runs, level)
+        # A few seeds are often all positive by chance, though the measure takes either sign.
+        if 0.5 ** runs.shape[-1] <= (1 - level) / 10:
+            low = np.where(runs.min(-1) >= 0, np.maximum(low, mean * (1 - level) / 2), low)
+        failure = divergence(runs)
+        return [np.where(failure == 0, end, failure) for end in (mean, low, high)]
 
     summary = over_cells(summarise, [values], [["seed"]], level)
-    return summary.assign(diverged=(values == np.inf).sum("seed"))
+    summary = summary.assign(diverged=(abs(values) == np.inf).sum("seed", keep_attrs=False))
+    return withhold(summary, summary["estimate"].isnull(), missing_reason(values))
+
+
+def mean_or_divergence(values: xr.DataArray) -> xr.DataArray:
+    """The mean over seeds: infinite if a run diverged, or else NaN if a reading is missing."""
+
+    def mean(runs: np.ndarray) -> np.ndarray:
+        failure = divergence(runs)
+        return np.where(failure == 0, average(runs), failure)
+
+    with np.errstate(invalid="ignore"):
+        return xr.apply_ufunc(mean, values, input_core_dims=[["seed"]], keep_attrs=False)
+
+
+def divergence(runs: np.ndarray) -> np.ndarray:
+    """Along the last axis, the infinity that a diverged run reads, or 0 if no run diverged."""
+    return np.select([(runs == np.inf).any(-1), (runs == -np.inf).any(-1)], [np.inf, -np.inf], 0)
 
 
 def over_cells(
@@ -65,7 +88,7 @@ def over_cells(
         raise ValueError(f"level must be below 1, such as 0.95; got {level}")
     names = ["estimate", "low", "high", *extra]
     with np.errstate(all="ignore"):
-        outputs: Any = xr.apply_ufunc(
+        outputs = xr.apply_ufunc(
             lambda *tables: tuple(function(*tables)),
             *arrays,
             input_core_dims=dims,
@@ -76,8 +99,8 @@ def over_cells(
     return xr.Dataset(dict(zip(names, outputs, strict=True)), attrs=attrs)
 
 
-def student(runs: np.ndarray, level: float, skewed: np.ndarray | bool = False) -> Ends:
-    """The mean along the last axis and its two ends. `skewed` corrects for skew on few runs too."""
+def student(runs: np.ndarray, level: float) -> Ends:
+    """The mean along the last axis, and the two ends of its interval."""
     n, mean = runs.shape[-1], average(runs)
     if n == 1:
         return mean, mean * np.nan, mean * np.nan
@@ -87,7 +110,7 @@ def student(runs: np.ndarray, level: float, skewed: np.ndarray | bool = False) -
     variance = np.einsum("...i,...i", centred, centred) / (n - 1)
     third = np.einsum("...i,...i,...i", centred, centred, centred) * n / max((n - 1) * (n - 2), 1)
     varies = variance > 1e-30
-    skewness = np.where(varies & (skewed | (n >= FEWEST_FOR_SKEW)), third / variance**1.5, 0)
+    skewness = np.where(varies & (n >= FEWEST_FOR_SKEW), third / variance**1.5, 0)
     t = scipy.special.stdtrit(n - 1, (1 + level) / 2)
     shift = skewness * (2 * t**2 + 1) / (6 * np.sqrt(n))
     error = np.where(varies, np.sqrt(variance / n) * scale, 0)

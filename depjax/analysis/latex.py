@@ -3,7 +3,6 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 from depjax.analysis.escaping import for_latex, printable
 
@@ -11,7 +10,7 @@ Cells = list[list[str]]
 
 # The characters of \small that fit a journal's column, and the narrowest usual page.
 _COLUMN, _PAGE = 48, 70
-_WHOLE: Any = {"break_long_words": False, "break_on_hyphens": False}
+_HEADINGS = textwrap.TextWrapper(16, break_long_words=False, break_on_hyphens=False)
 _SHRINK = [
     r"\providecommand{\resizebox}[3]{#3}% with graphicx, a table too wide for the page shrinks",
     r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
@@ -22,13 +21,14 @@ def number(text: str) -> str:
     """Formatted numbers, with powers of ten as a paper prints them."""
 
     def power(match: re.Match[str]) -> str:
-        return rf"${{\times}}10^{{{'-' * bool(match[1])}{match[2]}}}$"
+        return rf"${{\times}}10^{{{'-' if match[1] else ''}{match[2]}}}$"
 
     return re.sub(r"(?<=\d)e(\$-\$)?(\d+)", power, for_latex(text))
 
 
 def bold(code: str) -> str:
-    return r"\textbf{" + r"\boldmath " * ("$" in code) + code + "}"
+    has_maths = "$" in code or r"\ensuremath" in code
+    return rf"\textbf{{\boldmath {code}}}" if has_maths else rf"\textbf{{{code}}}"
 
 
 def width_of(plain: Cells) -> int:
@@ -44,7 +44,7 @@ def stacked(code: Cells, plain: Cells) -> tuple[Cells, Cells]:
     """
     if width_of(plain) <= _PAGE:
         return code, plain
-    headings = [textwrap.wrap(printable(x).replace(" = ", "\0=\0"), 16, **_WHOLE) for x in plain[0]]
+    headings = [_HEADINGS.wrap(printable(x).replace(" = ", "\0=\0")) for x in plain[0]]
     headings = [[line.replace("\0", " ") for line in lines] or [""] for lines in headings]
     rows = [[_lines(lines) for lines in headings]]
     sizes = [[max(lines, key=len) for lines in headings]]
@@ -52,7 +52,9 @@ def stacked(code: Cells, plain: Cells) -> tuple[Cells, Cells]:
         parts = [cell.partition(" {[}") for cell in cells]
         rows.append([name, *(estimate for estimate, _, _ in parts)])
         if any(rest for _, _, rest in parts):
-            rows.append(["", *(rf"{{\scriptsize [{rest}}}" * bool(rest) for _, _, rest in parts)])
+            rows.append(
+                ["", *(rf"{{\scriptsize [{rest}}}" if rest else "" for _, _, rest in parts)]
+            )
         pairs = [one.split(" [")[:2] for one in texts]
         # \scriptsize is about four fifths as wide as \small.
         sizes.append(
@@ -69,13 +71,12 @@ def _lines(lines: list[str]) -> str:
 def floated(tabular: str, width: int, caption: str, notes: Sequence[str]) -> str:
     """A float around `tabular`, which spans both columns of a page if its `width` needs them."""
     kind = "table*" if width > _COLUMN else "table"
-    lines = [
-        rf"\begin{{{kind}}}",
-        r"\centering\small",
-        *[rf"\caption{{{for_latex(caption)}}}", r"\smallskip"] * bool(caption),
-        *([*_SHRINK, tabular + "}"] if width > _PAGE else [tabular]),
-        *[r"\par\smallskip\footnotesize\raggedright"] * bool(notes),
-        *(for_latex(note) + r"\par" for note in notes),
-        rf"\end{{{kind}}}",
-    ]
+    lines = [rf"\begin{{{kind}}}", r"\centering\small"]
+    if caption:
+        lines += [rf"\caption{{{for_latex(caption)}}}", r"\smallskip"]
+    lines += [*_SHRINK, tabular + "}"] if width > _PAGE else [tabular]
+    if notes:
+        lines.append(r"\par\smallskip\footnotesize\raggedright")
+        lines += [for_latex(note) + r"\par" for note in notes]
+    lines.append(rf"\end{{{kind}}}")
     return "\n".join(lines)

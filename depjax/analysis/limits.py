@@ -2,39 +2,44 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from jaxtyping import PyTree
 
 from depjax import theory
-from depjax.analysis.combining import Pair, Results, named_results
+from depjax.analysis.combining import Results, named_results
 from depjax.analysis.costs import cost_name
-from depjax.analysis.notes import warned
+from depjax.analysis.pairing import Pair
 from depjax.analysis.results import entry_dims, index_of, recorded, setting_text
+from depjax.base import Axis, Stream
 from depjax.base.axis import cells, find_axes, select
-from depjax.base.checks import warn
 from depjax.base.conversions import in_precision
 from depjax.base.measures import OutputRule, as_rule
 from depjax.measures.stationarity import Parameters
 from depjax.methods import Gradient
 from depjax.optim import sgd
+from depjax.problems import Problem
 from depjax.theory.field import flat
 from depjax.theory.limit import measure_at_limit
 from depjax.theory.prediction import source_of
 
-Setup = tuple[Any, Any, Mapping[str, Any]]
+Setup = tuple[Problem | Axis, Stream | Axis, Mapping[str, object]]
 """The problem, the stream and the measures that were given to `sweep`."""
 
 
 def statistical_limit(
-    results: Results, setup: Setup, data: xr.Dataset, measure: str, counts: Sequence[int]
+    results: Results,
+    setup: Setup,
+    data: xr.Dataset,
+    measure: str,
+    counts: Sequence[int],
+    trust: bool = False,
 ) -> xr.Dataset:
-    """For each setting of `data`: the `prediction`, the measure's `floor` at θ*, and its `limit`.
+    """For each setting of `data`: the `prediction`, the measure `at_solution`, and its `limit`.
 
-    The limit is the measure's mean at the best error that is possible after `counts` samples.
-    Where only some settings have none, both are NaN there, and the attribute `notes` says why.
+    The limit is the measure's mean at the least error that is possible after `counts` samples. In a
+    setting that has no limit, the numbers are NaN, and the attribute `notes` gives the reason.
     """
     if not isinstance(setup, tuple | list) or len(setup) != 3 or not isinstance(setup[2], Mapping):
         raise TypeError(
@@ -54,30 +59,32 @@ def statistical_limit(
     if measure not in of_points:
         raise ValueError(f"{measure!r} reads the method's state, so it has no limit")
     for name, result in named_results(results).items():
-        _check_same(name, result, (setup[0], setup[1], of_points), measure)
+        _check_same(name, result, (setup[0], setup[1], of_points), measure, trust)
     parts = *setup[:2], setup[2][measure]
     axes = find_axes(parts)
     coords = {name: np.atleast_1d(data[name].values) for name in axes}
     shape = tuple(map(len, coords.values()))
     predictions = np.empty(shape, object)
-    floors, limits = np.full(shape, np.nan), np.full((*shape, len(counts)), np.nan)
+    optima, limits = np.full(shape, np.nan), np.full((*shape, len(counts)), np.nan)
     failures = []
     for place in itertools.product(*map(range, shape)):
         setting = {name: coords[name][i].item() for name, i in zip(axes, place, strict=True)}
         labels = {name: xr.DataArray(list(axis.labels), name=name) for name, axis in axes.items()}
         problem, stream, one = select(parts, {k: index_of(labels[k], setting[k]) for k in axes})
         try:
+            problem = problem.under(stream)
             predictions[place] = prediction = theory.predict(problem, stream)
-            law, core = getattr(source_of(stream), "law", _no_law), as_rule(one).core
-            floors[place], limits[place] = measure_at_limit(prediction, problem, law, core, counts)
+            law = getattr(source_of(stream), "law", _no_law)
+            core = as_rule(one).prepare(problem, stream).core
+            optima[place], limits[place] = measure_at_limit(prediction, problem, law, core, counts)
         except ValueError as error:
             failures.append(f"at {setting_text(setting)}: {error}" if axes else str(error))
-            if len(failures) == floors.size:
+            if len(failures) == optima.size:
                 raise ValueError(failures[0]) from error
-    notes = [warned(f"there is no statistical limit {failure}") for failure in failures]
+    notes = [f"Note: there is no statistical limit {failure}." for failure in failures]
     variables = {
         "prediction": (list(axes), predictions),
-        "floor": (list(axes), floors),
+        "at_solution": (list(axes), optima),
         "limit": ([*axes, "samples"], limits),
     }
     return xr.Dataset(variables, coords | {"samples": list(counts)}, {"notes": notes})
@@ -90,7 +97,7 @@ def _no_law(params: PyTree) -> PyTree:
     )
 
 
-def _check_same(name: str, result: xr.DataTree, setup: Setup, measure: str) -> None:
+def _check_same(name: str, result: xr.DataTree, setup: Setup, measure: str, trust: bool) -> None:
     """Refuse a problem, a stream or a measure that is not the result's."""
     from depjax.sweeps.api import observe
     from depjax.sweeps.experiment import make_experiment
@@ -100,14 +107,9 @@ def _check_same(name: str, result: xr.DataTree, setup: Setup, measure: str) -> N
     horizon = int(result.root.attrs.get("samples", 1))
     with in_precision(recorded(result, "identity", "precision") == "float64"):
         experiment = make_experiment(problem, stream, methods, measures, 1, horizon, None, 0)
-        pair = Pair(result, xr.DataTree(xr.Dataset(attrs=observe(experiment)[1].attrs())))
-    for path in [("problem",), ("stream",), ("measures", measure)]:
-        if where := pair.difference(*path):
-            raise ValueError(
-                f"the prediction is not for {name}: the {path[0].rstrip('s')} differs ({where})"
-            )
-    for doubt in pair.doubts("samples"):
-        warn(f"{name} and the prediction: {doubt}")
+        described = xr.DataTree(xr.Dataset(attrs=observe(experiment)[1].attrs()))
+    if cause := Pair(result, described, trust).why_other_setup(measure):
+        raise ValueError(f"the prediction is not for {name}: {cause}")
 
 
 def distances(data: xr.Dataset, setup: Setup, measure: str, at: xr.Dataset) -> np.ndarray | None:
@@ -118,7 +120,7 @@ def distances(data: xr.Dataset, setup: Setup, measure: str, at: xr.Dataset) -> n
             values = ends[name].transpose("seed", ...).values.reshape(data.sizes["seed"], -1)
             if isinstance(rule.core, Parameters) and values.shape[1] == solution.size:
                 return np.linalg.norm(values - solution, axis=1)
-            is_to_solution = name == measure and at["floor"] < 1e-2 * at["limit"].min()
+            is_to_solution = name == measure and at["at_solution"] < 1e-2 * at["limit"].min()
             if isinstance(rule.core, theory.Distance) and is_to_solution:
                 return np.sqrt(values[:, 0]) if rule.core.squared else values[:, 0]
     return None

@@ -3,16 +3,29 @@
 import json
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import xarray as xr
 
-from depjax.analysis.combining import Results, align, combine
+from depjax.analysis.combining import Results, align, combine, named_results
 from depjax.analysis.comparison import judge_budget
 from depjax.analysis.costs import priced
+from depjax.analysis.directions import declare, trend_of
 from depjax.analysis.notes import warned
-from depjax.analysis.results import by_method, narrow, pick_axis, pick_measure
-from depjax.analysis.tuning import tune_if_possible
+from depjax.analysis.partial import is_partial, so_far
+from depjax.analysis.results import (
+    by_method,
+    direction,
+    entry_dims,
+    floor,
+    measure_names,
+    narrow,
+    own_axes,
+    pick_axis,
+    pick_measure,
+    with_methods,
+)
+from depjax.analysis.tuning import Undecided, tune
 
 
 class Prepared(NamedTuple):
@@ -32,36 +45,110 @@ def prepare(
     tuned: bool,
     tuning_seeds: int | None,
     maximize: bool,
-    select: Mapping[str, Any] | None,
+    select: Mapping[str, object] | None,
     x: str,
     compare: str | None,
+    *,
+    minimize: bool = False,
+    trust: bool = False,
 ) -> Prepared:
-    """Combine, select, price, check and tune. Warnings are raised, and kept among the notes too."""
+    """Combine, select, price, check and tune. Warnings are raised, and kept among the notes too.
+
+    `maximize` and `minimize` become the attribute `direction` of the measures that they concern.
+    """
+    if maximize and minimize:
+        raise ValueError("--maximize and --minimize contradict each other; give one of them")
     select = dict(select or {})
     budget = None if x == "samples" else select.pop(x, None)
+    notes = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        whole = align(narrow(combine(results, measure, criterion, x), select), x)
+        whole = align(narrow(combine(results, measure, criterion, x, trust), select), x)
+        if any(map(is_partial, named_results(results).values())):
+            whole = so_far(whole, cut_runs="samples" not in select)
+            notes.append("Partial result: the sweep has not finished, so these numbers may change.")
         methods = by_method(whole)
-        name = pick_measure(next(iter(methods.values())), measure)
+        first = next(iter(methods.values()))
+        name = pick_measure(first, measure)
         axis = pick_axis(methods, name, compare)
-        whole = priced(whole, x, budget, axis)
-        best = tune_if_possible(whole, name, criterion, tuning_seeds, maximize) if tuned else whole
+        if not trust:
+            _check_reference(methods)
+        usual = pick_measure(first, None) if entry_dims(first[name]) else name
+        decisive = pick_measure(first, usual if criterion is None else criterion)
+        if maximize or minimize:
+            whole = with_methods(whole, _directed(methods, name, decisive, maximize))
+        best = whole = priced(whole, x, budget, axis)
+        if tuned and any(d.sizes[dim] > 1 for d in methods.values() for dim in own_axes(d)):
+            is_asked = criterion is not None or tuning_seeds is not None
+            best, why_not = _tuned(whole, decisive, tuning_seeds, is_asked)
+            if why_not:
+                notes.append(f"Note: nothing is tuned: {why_not}.")
+    notes += _limits(best, name)
+    messages = [str(notice.message) for notice in caught]
     enough, why = judge_budget(best)
-    messages = [str(notice.message) for notice in caught] + [why] * (enough is False)
-    notes = _limits(best) + [f"Note: {why}."] * (enough is None)
+    if enough is None:
+        notes.append(f"Note: {why}.")
+    elif not enough:
+        messages.append(why)
     return Prepared(whole, best, name, axis, notes + [warned(message) for message in messages])
 
 
-def _limits(result: xr.DataTree) -> list[str]:
+def _directed(
+    methods: dict[str, xr.Dataset], measure: str, criterion: str, maximize: bool
+) -> dict[str, xr.Dataset]:
+    """`methods` with the direction that the user gave.
+
+    It applies to the criterion, and to the measure if the runs drive that upwards. A criterion of
+    which less is plainly better is then left alone, as in "accuracy, tuned by the objective".
+    """
+    if measure != criterion and trend_of(methods, measure) > 0:
+        methods = declare(methods, measure, maximize)
+        declared = direction(next(iter(methods.values()))[criterion])
+        if declared is not None or trend_of(methods, criterion) < 0:
+            return methods
+    return declare(methods, criterion, maximize)
+
+
+def _tuned(
+    result: xr.DataTree, criterion: str, seeds: int | None, is_asked: bool
+) -> tuple[xr.DataTree, str]:
+    """The tuned result. One that cannot be tuned comes back as it is, with the reason."""
+    first = next(iter(by_method(result).values()))
+    if not is_asked and first.sizes["seed"] < 2:
+        return result, "tuning needs a second seed"
+    if not is_asked and entry_dims(first[criterion]):
+        return result, "tuning needs a scalar measure"
+    try:
+        return tune(result, criterion, seeds=seeds), ""
+    except Undecided as error:
+        return result, str(error)
+
+
+def _check_reference(methods: Mapping[str, xr.Dataset]) -> None:
+    """Refuse a stored result whose measures may rest on a reference sample that had not mixed."""
+    for label, data in methods.items():
+        if data.attrs.get("reference_check") == "fails":
+            raise ValueError(
+                f"the reference sample behind the measures of {label!r} had not mixed; run the "
+                "sweep again, or add --trust (trust=True in Python) if no measure uses the law"
+            )
+
+
+def _limits(result: xr.DataTree, measure: str) -> list[str]:
     """What the numbers leave out, and what could not be checked."""
     notes = []
     for label, data in by_method(result).items():
         law = data.attrs.get("law")
+        has_floors = any(floor(data, name) is not None for name in measure_names(data))
         if law is None:
             notes.append("Note: whether the stream's law is exact could not be checked.")
-        elif law != "exact":
-            notes += _reference_notes(data.attrs)
+        elif floor(data, measure) is not None:
+            notes.append(f"The stream's law: {law}; its error is not in the intervals.")
+        elif "reference_error" in data.attrs and not has_floors:
+            notes.append(
+                f"Note: the stream's law is a {law}, and the result does not record its floor, so "
+                "whether the numbers lie near the floor could not be checked."
+            )
         notes += [
             f"Note: the values of {axis!r} are not numbers, so whether {label!r} is tuned to the "
             "edge of their grid could not be checked."
@@ -69,14 +156,3 @@ def _limits(result: xr.DataTree) -> list[str]:
             if axis in data.coords and data[axis].dtype.kind not in "biuf"
         ]
     return list(dict.fromkeys(notes))
-
-
-def _reference_notes(attrs: Mapping[Any, Any]) -> list[str]:
-    check, error = attrs.get("reference_check"), attrs.get("reference_error")
-    size = "" if error is None else f", about {error:.2g} standard deviations in its mean,"
-    notes = [f"The stream's law: {attrs['law']}; its error{size} is not in the intervals."]
-    if check == "fails":
-        notes.append("Warning: the reference sample has not mixed, so the measures may be wrong.")
-    elif check != "holds":
-        notes.append("Note: whether the reference sample has mixed could not be checked.")
-    return notes

@@ -6,8 +6,22 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from depjax.analysis.intervals import average, mean_interval, over_cells, student
-from depjax.analysis.results import as_values, positions
+from depjax.analysis.directions import trend, undeclared, with_direction
+from depjax.analysis.intervals import (
+    average,
+    mean_interval,
+    mean_or_divergence,
+    over_cells,
+    student,
+)
+from depjax.analysis.results import as_values, is_maximized, positions
+from depjax.analysis.withholding import (
+    NEAR_FOR_SLOPES,
+    floor_reason,
+    missing_reason,
+    near_floor,
+    withhold,
+)
 from depjax.base.checks import real
 
 
@@ -21,22 +35,27 @@ def fit_rate(
 
         log mean(values) ≈ log a + p·log x,   for x in the window,
 
-    by least squares. Seeds are averaged before the logarithm, and the interval comes from leaving
-    out one whole seed at a time, so the correlation along a run is kept. Where a seed diverges in
-    the window, p is +inf; where the mean is not positive there is no power law, and p is NaN. If
-    only one seed keeps the mean positive, the interval is the whole line.
+    by least squares. The seeds are averaged before the logarithm is taken. The interval comes from
+    leaving out one whole seed at a time, so it allows for the correlation along a run.
+
+    If a run diverges in the window, p is +inf. If the mean is not positive, there is no power law,
+    and p is NaN. If the mean is positive only thanks to one seed, the interval is the whole line.
+
+    The fit is withheld if a reading in the window is missing, or if the mean comes within a factor
+    of ten of the measure's floor there. The numbers are then NaN, and the attribute `withheld`
+    gives the reason.
 
     Args:
-        values: A measure. Without the dimension `seed`, the interval's ends are NaN.
-        window: The first and last x, inclusive. Fix it before you look at the curve. By default
-            it is the last two decades of `samples`, and the whole of any other dimension.
-        dim: The dimension x, or a coordinate along one. A post-processed measure is fitted
-            against its total samples.
+        values: A measure. If it has no dimension `seed`, the ends of the interval are NaN.
+        window: The first and the last x, inclusive. Choose them before you look at the curve. The
+            default is the last two decades of `samples`, or the whole of any other dimension.
+        dim: The name of x: a dimension, or a coordinate along one. A post-processed measure is
+            fitted against all the samples that it used.
         level: The confidence level.
 
     Returns:
         `estimate` (p), `low`, `high`, `prefactor` (a) and the number of `diverged` seeds, over
-        the other dimensions, with the attributes `window` and `seeds`.
+        the other dimensions. The attributes `window` and `seeds` say what was fitted.
 
     Examples:
         >>> import numpy as np, xarray as xr
@@ -71,12 +90,18 @@ def fit_rate(
         slope = np.sum(weights * np.log(mean), -1)
         prefactor = np.exp(np.log(mean).mean(-1) - slope * np.log(x).mean(-1))
         below, above = _jackknife(runs / mean[..., None], weights, level)
-        cases = [runs.max((-2, -1)) == np.inf, mean.min(-1) > 0]
+        cases = [np.isinf(runs).any((-2, -1)), mean.min(-1) > 0]
         found = slope, slope - below, slope + above, prefactor
         return [np.select(cases, [np.inf, number], np.nan) for number in found]
 
     fit = over_cells(summarise, [values, x], [[along, "seed"], [along]], level, ["prefactor"])
-    fit["diverged"] = (values == np.inf).any([along]).sum("seed")
+    fit["diverged"] = (abs(values) == np.inf).any([along]).sum("seed", keep_attrs=False)
+    numbers, is_sound = ["estimate", "low", "high", "prefactor"], fit["diverged"] == 0
+    is_missing = values.isnull().any([along, "seed"])
+    fit = withhold(fit, is_sound & is_missing, missing_reason(values), numbers)
+    is_near = near_floor(mean_or_divergence(values), values, NEAR_FOR_SLOPES).any([along])
+    reason = floor_reason(values, "the mean in part of the window", NEAR_FOR_SLOPES)
+    fit = withhold(fit, is_sound & is_near, reason, numbers)
     return fit.assign_attrs(window=(float(grid[inside].min()), float(grid[inside].max())))
 
 
@@ -95,25 +120,37 @@ def _jackknife(runs: np.ndarray, weights: np.ndarray, level: float) -> list[np.n
 
 
 def samples_to_reach(
-    values: xr.DataArray, eps: ArrayLike, stay: bool = True, level: float = 0.95
+    values: xr.DataArray,
+    eps: ArrayLike,
+    stay: bool = True,
+    level: float = 0.95,
+    *,
+    maximize: bool | None = None,
 ) -> xr.Dataset:
-    """N(ε), the samples after which a measure is at most ε, for the seed mean and for each run.
+    """N(ε), the number of samples that a measure needs to reach ε and stay there.
 
-        N(ε) = min { n : value at n′ ≤ ε for every checkpoint n′ ≥ n },
+        N(ε) = min { n : value at n′ ≤ ε for every checkpoint n′ ≥ n }.
 
-    interpolated on logarithmic axes between the two checkpoints around the crossing. What never
-    gets there is censored: its N is +inf, meaning more than the budget. What is there at the
-    first checkpoint gets that checkpoint. A post-processed measure counts its total samples.
+    For a measure that is maximized, read ≥ for ≤. N is interpolated on logarithmic axes between the
+    two checkpoints around the crossing. A post-processed measure counts all the samples it used.
+
+    A curve that never reaches ε is called censored. Its N is +inf, which means "more than the
+    budget". A curve that has reached ε by the first checkpoint gets that checkpoint as its N.
+
+    N is withheld if it depends on a missing reading, or if ε lies near the measure's floor. It is
+    then NaN, and the attribute `withheld` gives the reason.
 
     Args:
         values: A measure with the dimensions `seed` and `samples`.
         eps: One tolerance, or several, which become the dimension `tolerance`.
-        stay: If false, the first crossing counts, which a lucky dip makes optimistic.
+        stay: If false, the first crossing counts, even if it is only a lucky dip.
         level: The confidence level.
+        maximize: Whether more is better, for a measure that declares no direction. Such a measure
+            is refused if the runs drive it upwards and this argument is not given.
 
     Returns:
-        `estimate` for the mean curve; `low` and `high` where the ends of its confidence band
-        cross; `runs`, each seed's own N; and the number of `censored` runs.
+        `estimate` is the N of the mean curve, and `low` and `high` come from the two ends of its
+        confidence band. `runs` holds each seed's own N, and `censored` counts the infinite ones.
 
     Examples:
         >>> import xarray as xr
@@ -122,6 +159,10 @@ def samples_to_reach(
         array([10., inf])
     """
     values = as_values(values, "seed", "samples").sortby("samples")
+    values = with_direction(values, maximize)
+    if trend([(values, [dim for dim in values.dims if dim not in ("seed", "samples")])]) > 0:
+        raise undeclared(values.name or "the measure")
+    rises = is_maximized(values)
     levels = real("eps", eps, array=True)
     if np.ndim(levels) > 1 or not np.size(levels):
         raise ValueError(f"eps must be a number or a list of numbers; got {eps!r:.60}")
@@ -129,32 +170,50 @@ def samples_to_reach(
         raise ValueError("values has an axis named 'tolerance' already; give one eps at a time")
     tolerance = xr.DataArray(levels, {"tolerance": levels}) if np.ndim(levels) else levels
 
-    def crossing(curves: np.ndarray, x: np.ndarray, eps: np.ndarray) -> np.ndarray:
-        there = curves <= np.expand_dims(eps, -1)
-        there = np.logical_and.accumulate(there[..., ::-1], -1)[..., ::-1] if stay else there
-        after = there.argmax(-1, keepdims=True)
-        y0, y1, x0, x1 = (
-            np.take_along_axis(np.broadcast_to(table, there.shape), index, -1)[..., 0]
-            for table in (curves, x)
-            for index in (np.maximum(after - 1, 0), after)
-        )
-        with np.errstate(all="ignore"):
-            between = x0 * (x1 / x0) ** (np.log(y0 / eps) / np.log(y0 / y1))
-        smooth = (after[..., 0] > 0) & (y1 > 0) & (x0 > 0) & (y0 < np.inf)
-        cases = [np.isnan(curves).any(-1), ~there.any(-1), smooth]
-        return np.select(cases, [np.nan, np.inf, between], x1)
-
     def invert(curves: xr.DataArray) -> xr.DataArray:
         return xr.apply_ufunc(
-            crossing,
+            _crossing,
             curves,
             positions(values, "samples"),
             tolerance,
             input_core_dims=[["samples"], ["samples"], []],
+            kwargs={"stay": stay, "rises": rises},
             keep_attrs=False,
         )
 
     band, runs = mean_interval(values, level), invert(values)
-    reached = {name: invert(band[name]) for name in ("estimate", "low", "high")}
-    censored = (runs == np.inf).sum("seed")
-    return xr.Dataset({**reached, "runs": runs, "censored": censored}, attrs=band.attrs)
+    early, late = ("high", "low") if rises else ("low", "high")
+    ends = {"estimate": band["estimate"], "low": band[early], "high": band[late]}
+    reached = {name: invert(curves) for name, curves in ends.items()}
+    found = xr.Dataset(reached | {"runs": runs}, attrs={"seeds": band.seeds, "level": level})
+    found = withhold(found, found["estimate"].isnull(), missing_reason(values))
+    is_near = near_floor(tolerance, values)
+    found = withhold(found, is_near, floor_reason(values, "ε"), [*ends, "runs"])
+    return found.assign(censored=(found["runs"] == np.inf).sum("seed", keep_attrs=False))
+
+
+def _crossing(
+    curves: np.ndarray, x: np.ndarray, eps: np.ndarray, stay: bool, rises: bool
+) -> np.ndarray:
+    """The x at which each curve reaches `eps`. The last axis holds the checkpoints."""
+    target = np.expand_dims(eps, -1)
+    there = curves >= target if rises else curves <= target
+    # If the missing readings could change where a curve arrives, that place is not known.
+    after, at_best = (_arrival(one, stay) for one in (there, there | np.isnan(curves)))
+    count = there.shape[-1]
+    y0, y1, x0, x1 = (
+        np.take_along_axis(np.broadcast_to(table, there.shape), index[..., None], -1)[..., 0]
+        for table in (curves, x)
+        for index in (np.maximum(after - 1, 0), np.minimum(after, count - 1))
+    )
+    with np.errstate(all="ignore"):
+        between = x0 * (x1 / x0) ** (np.log(y0 / eps) / np.log(y0 / y1))
+    is_smooth = (after > 0) & (x0 > 0) & (y0 > 0) & (y1 > 0) & np.isfinite(y0)
+    return np.select([after != at_best, after == count, is_smooth], [np.nan, np.inf, between], x1)
+
+
+def _arrival(there: np.ndarray, stay: bool) -> np.ndarray:
+    """The index of the checkpoint that counts, or the number of checkpoints if none does."""
+    if stay:
+        there = np.logical_and.accumulate(there[..., ::-1], -1)[..., ::-1]
+    return np.where(there.any(-1), there.argmax(-1), there.shape[-1])

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
 
-from depjax.analysis.combining import Results
+from depjax.analysis.combining import Results, named_results
 from depjax.analysis.comparison import compare as paired
 from depjax.analysis.costs import BUDGET, amount, budget_text, final
+from depjax.analysis.directions import trend_of, undeclared
 from depjax.analysis.intervals import FEWEST_FOR_SKEW, mean_interval
-from depjax.analysis.notes import set_aside, warned
+from depjax.analysis.notes import set_aside
+from depjax.analysis.partial import is_partial
 from depjax.analysis.protocol import prepare
 from depjax.analysis.rates import fit_rate, samples_to_reach
 from depjax.analysis.results import (
     COST,
     by_method,
     describe,
+    direction,
     entry_dims,
     index_of,
     measure_names,
@@ -27,7 +31,7 @@ from depjax.analysis.results import (
     positions,
     value_label,
 )
-from depjax.analysis.rows import Cell, Rows, at
+from depjax.analysis.rows import Cell, Rows, at, withheld_notes
 from depjax.analysis.summary import summary
 from depjax.analysis.table import Interval, Table
 from depjax.base.checks import counted, flag, real, suggest
@@ -41,7 +45,7 @@ else:  # it loads JAX, which only a prediction needs
 USUAL = ("scores", "differences", "rates", "samples", "limit")
 _NEEDS = {
     "differences": "two methods and a tuned baseline, or a shared axis to compare along",
-    "rates": "a positive mean at two checkpoints of the last two decades, or a window",
+    "rates": "a window, or an error that is positive at two checkpoints of the last two decades",
     "samples": "a tolerance eps",
     "limit": "the config to predict from",
 }
@@ -54,54 +58,62 @@ def report(
     criterion: str | None = None,
     tuned: bool = True,
     tuning_seeds: int | None = None,
-    maximize: bool = False,
+    maximize: bool | None = None,
     baseline: str | float | None = None,
     window: Sequence[float] | None = None,
     eps: float | Sequence[float] | None = None,
-    select: Mapping[str, Any] | None = None,
+    select: Mapping[str, object] | None = None,
     level: float = 0.95,
     x: str = "samples",
     predict: limits.Setup | None = None,
     compare: str | None = None,
     tables: Sequence[str] | None = None,
     notes: bool = True,
+    trust: bool = False,
 ) -> dict[str, Table]:
-    """Tune on some seeds, and tabulate the others: what `depjax report` prints.
+    """Tune each method on some seeds, and tabulate the other seeds, as `depjax report` does.
 
-    Each table has a row for every method at every value of the shared axes. Warnings are also
-    written under the first table, so that they travel with it.
+    Each table has a row for every method in every setting. A setting is one value of each axis that
+    is not tuned. A number that cannot be trusted reads "n/a", and a note under the table gives the
+    reason. Warnings are written under the first table too, so that they are saved with it.
 
     Args:
-        result: A sweep's result, or a list of several with the same problem, stream and seeds.
-            The keys of a dict name them in messages, and after a label that two of them use.
-        measure: The measure to compare. By default the first scalar one that is not optimistic,
-            and the scores of the other scalar measures are shown beside it.
+        result: A sweep's result, or a list or dict of results with the same problem, stream and
+            seeds. If two results use one label, their keys are added to that label.
+        measure: The measure to compare. The default is the first scalar measure that is not
+            optimistic, and the table "scores" then shows the other scalar measures beside it.
         criterion: The measure that tunes; by default `measure`.
         tuned: If false, every value of a method's own axes gets a row, and all seeds count.
         tuning_seeds: How many seeds tune; by default half.
-        maximize: Whether a larger criterion is better.
-        baseline: The label, or the value of the axis `compare`, that the others are compared with;
-            by default the first.
+        maximize: Whether more is better, for a criterion that declares no direction. It also
+            applies to a `measure` that declares none and that the runs drive upwards.
+        baseline: The method that the others are compared with; by default the first. With
+            `compare`, give a value of that axis instead.
         window: The first and last checkpoint of the rate fit; by default the last two decades.
-        eps: Tolerances for samples-to-ε; by default the power of ten above the median score.
-        select: One value for some axes. A value for `samples` ends the runs at that checkpoint,
-            one for the cost `x` sets the budget, and one for `method` keeps that label alone.
+        eps: Tolerances for samples to ε; by default the power of ten above the median score. A
+            measure that is maximized has no default.
+        select: One value for some axes, such as `{"c": 0.3}`. A value for `samples` ends the runs
+            at that checkpoint. A value for the cost `x` sets the budget. A label for `method`
+            keeps only that method.
         level: The confidence level.
-        x: The cost: "samples", or in a timed sweep "seconds", "updates", "gradients" or a count of
-            the methods' own. Methods are tuned and compared at the largest budget that all their
-            runs reach, and the table "samples" counts in it. Rates stay against samples.
-        predict: The `(problem, stream, measures)` of the sweep, which add the table "limit": each
-            method's error over the least that `depjax.theory.predict` allows. Others are refused.
-        compare: A shared axis, such as the sampler, whose values are compared with each other for
-            each method. Each value is tuned by itself, and all of them get one budget of `x`.
-        tables: The names of the tables to make; by default all that apply but "summary", which has
-            the methods by the settings, with the best of each column in bold.
+        x: The cost: "samples", or in a timed sweep "seconds", "updates", "gradients" or a count
+            that the methods keep. Methods are tuned and compared at the largest budget that all
+            their runs reach, and the table "samples" counts this cost. Rates stay against samples.
+        predict: The `(problem, stream, measures)` of the sweep. This adds the table "limit", which
+            divides each method's error by the least error that `depjax.theory.predict` allows.
+        compare: A shared axis, such as the sampler. Its values are compared with each other, for
+            each method. Each value is tuned separately, and all values get the same budget.
+        tables: The names of the tables to make. The default is all that apply, except "summary".
+            The summary has a row for each method and a column for each setting.
         notes: If false, nothing is written under the tables or marked with †. The notes go to
             standard error instead.
+        trust: Take it as given that several results, or a result and `predict`, have the same
+            problem, stream and measures, where that cannot be checked. A known difference is
+            still refused.
 
     Returns:
         The tables by name: "scores" and, where they apply, "differences", "rates", "samples" and
-        "limit", or those in `tables`.
+        "limit". With `tables`, only those tables are returned.
 
     Examples:
         >>> import xarray as xr
@@ -110,25 +122,41 @@ def report(
         ['method', 'gap', 'diverged']
     """
     wanted = list(dict.fromkeys([tables] if isinstance(tables, str) else tables or ()))
-    _, best, name, axis, small_print = prepare(
-        result, measure, criterion, tuned, tuning_seeds, maximize, select, x, compare
+    whole, best, name, axis, small_print = prepare(
+        result,
+        measure,
+        criterion,
+        tuned,
+        tuning_seeds,
+        bool(maximize),
+        select,
+        x,
+        compare,
+        minimize=maximize is False,
+        trust=flag("trust", trust),
     )
     rows = Rows(by_method(best), name, level, axis, flag("notes", notes))
     others = [n for n in measure_names(rows.first) if n != name and not entry_dims(rows.first[n])]
     if baseline is not None:
         _find_baseline(rows, baseline)
-    if rows.seeds < FEWEST_FOR_SKEW:
-        cause = f"with {rows.seeds} seeds, intervals hold only for nearly normal values"
-        cause = cause if rows.seeds > 1 else "one seed gives no intervals"
-        small_print.append(warned(f"{cause}; run more seeds"))
-    larger_is_better = maximize and criterion in (None, name)
+    if rows.seeds == 1:
+        small_print.append("Note: one seed gives no intervals.")
+    elif rows.seeds < FEWEST_FOR_SKEW:
+        small_print.append(f"Note: with {rows.seeds} seeds, intervals assume nearly normal values.")
+    # Only these tables need to know whether more or less of the measure is better.
+    rises = trend_of(by_method(whole), name) > 0
+    if rises and (eps is not None or {"samples", "summary"} & set(wanted)):
+        raise undeclared(name)
+    is_reward = rises or rows.maximized
     makers = {
-        "scores": lambda: _scores(rows, [name] + others * (measure is None), small_print),
+        "scores": lambda: _scores(
+            rows, [name, *others] if measure is None else [name], small_print
+        ),
         "differences": lambda: _differences(rows, baseline),
-        "rates": lambda: _rates(rows, window),
-        "samples": lambda: None if larger_is_better and eps is None else _samples(rows, eps),
-        "limit": lambda: None if predict is None else _limit(rows, result, predict),
-        "summary": lambda: summary(rows, larger_is_better, small_print),
+        "rates": lambda: None if is_reward and window is None else _rates(rows, window),
+        "samples": lambda: None if is_reward and eps is None else _samples(rows, eps),
+        "limit": lambda: None if predict is None else _limit(rows, result, predict, trust),
+        "summary": lambda: summary(rows, small_print),
     }
     made = {}
     for key in wanted or USUAL:
@@ -138,6 +166,9 @@ def report(
             made[key] = table
         elif wanted:
             raise ValueError(f"this result gives no table {key!r}, which needs {_NEEDS[key]}")
+    if any(map(is_partial, named_results(result).values())):
+        for key, table in made.items():
+            made[key] = dataclasses.replace(table, caption=f"Partial result. {table.caption}")
     if not notes:
         set_aside([*(note for table in made.values() for note in table.notes), *small_print])
         made = {key: dataclasses.replace(table, notes=()) for key, table in made.items()}
@@ -145,21 +176,22 @@ def report(
 
 
 def _scores(rows: Rows, names: list[str], small_print: list[str]) -> Table:
-    scores = {
-        name: rows.each(lambda x: mean_interval(final(x), rows.level), name) for name in names
-    }
+    scores = {name: rows.each(rows.score, name) for name in names}
+    has_budget = rows.x != "samples"
 
-    def fill(label: str, cell: Cell) -> list[Any]:
+    def fill(label: str, cell: Cell) -> list[object]:
         cells = [at(scores[name][label], cell) for name in names]
-        budget = [at(rows.first[BUDGET], cell) for _ in range(rows.x != "samples")]
+        budget = [at(rows.first[BUDGET], cell)] if has_budget else []
         return [*budget, *cells, rows.diverged(label, cell)]
 
-    columns, notes = [rows.x] * (rows.x != "samples"), []
+    columns, notes = [rows.x] if has_budget else [], []
     for name in names:
-        values = rows.first[name]
-        columns.append(name + " (optimistic)" * ("optimistic" in describe(values)))
-        extra = _extra_samples(rows, name)
-        notes += [f"{name}: {describe(values)}{extra}."] * (describe(values) + extra != name)
+        text = describe(rows.first[name])
+        columns.append(f"{name} (optimistic)" if "optimistic" in text else name)
+        text += _extra_samples(rows, name)
+        if text != name:
+            notes.append(f"{name}: {text}.")
+    notes += withheld_notes(one for found in scores.values() for one in found.values())
     notes += rows.tuning + small_print
     caption = f"Mean of {rows.scored} {budget_text(rows.first)}{rows.intervals}"
     return rows.table([*columns, "diverged"], fill, caption, notes)
@@ -204,25 +236,39 @@ def _differences(rows: Rows, wanted: str | float | None) -> Table | None:
         {label: paired(x, references[label], as_ratio, rows.level) for label, x in finals.items()}
         for as_ratio in (False, True)
     )
+    reasons: list[xr.Dataset] = []
 
-    def fill(label: str, cell: Cell) -> list[Any]:
+    def fill(label: str, cell: Cell) -> list[object]:
         d, r = at(difference[label], cell), at(ratio[label], cell)
         if (label if rows.axis is None else cell[rows.axis]) == baseline:
             return [None, None, None, "baseline"]
+        if np.isnan(d.estimate):
+            reasons.append(d)
+            return [d, None, None, "withheld"]
         if d.diverged or d.baseline_diverged:
             verdict = f"{int(d.diverged)} diverged against {int(d.baseline_diverged)}"
         elif np.isnan(d.low):
             verdict = "could not be checked"
         else:
             verdict = "lower" if d.high < 0 else "higher" if d.low > 0 else "not resolved"
-        quotient = None if np.isnan(r.estimate) else Interval.of(r, against=1)
-        return [d, quotient, int(d.wins), verdict]
+        if np.isnan(r.estimate) and "withheld" in r.attrs:
+            reasons.append(r)
+        elif np.isnan(r.estimate):
+            return [d, None, int(d.wins), verdict]
+        return [d, Interval.of(r, against=1), int(d.wins), verdict]
 
     title = rows.title if rows.x == "samples" else f"{rows.title} {budget_text(rows.first)}"
     caption = f"Paired against {name}: {title}, {counted(rows.seeds, 'seed')}{rows.intervals}"
-    notes = ["Each interval holds by itself; none is widened for the number of comparisons."]
-    columns = ["difference", "ratio", "seeds lower", "verdict"]
-    return rows.table(columns, fill, caption, notes * (rows.seeds > 1))
+    columns = ["difference", "ratio", f"seeds {'higher' if rows.maximized else 'lower'}", "verdict"]
+    table = rows.table(columns, fill, caption, [])
+    notes = [*table.notes, *withheld_notes(reasons)]
+    if rows.maximized:
+        notes.append(f"A higher {rows.measure} is better.")
+    if rows.seeds > 1:
+        notes.append(
+            "Each interval holds by itself; none is widened for the number of comparisons."
+        )
+    return dataclasses.replace(table, notes=notes)
 
 
 def _rates(rows: Rows, window: Sequence[float] | None) -> Table | None:
@@ -232,12 +278,16 @@ def _rates(rows: Rows, window: Sequence[float] | None) -> Table | None:
         return None
     span = usual if window is None else window
     fits = rows.each(lambda x: fit_rate(x.drop_vars(COST, errors="ignore"), span, level=rows.level))
-    if window is None and not any(np.isfinite(fit.estimate).any() for fit in fits.values()):
+    notes = withheld_notes(fits.values())
+    has_slopes = any(np.isfinite(fit.estimate).any() for fit in fits.values())
+    if window is None and not has_slopes and not notes:
         return None
     windows = {fit.attrs["window"] for fit in fits.values()}
     start, stop = min(min(windows)), max(map(max, windows))
-    notes = ["The methods have different checkpoints in the window."] * (len(windows) > 1)
-    if any(np.isnan(fit.estimate).any() for fit in fits.values()):
+    if len(windows) > 1:
+        notes.append("The methods have different checkpoints in the window.")
+    means = rows.each(lambda x: x.sel(samples=slice(start, stop)).mean("seed", skipna=False))
+    if any(((mean <= 0) & (mean > -np.inf)).any() for mean in means.values()):
         notes.append("n/a: the mean is not positive throughout the window.")
     if start < 10 * (time := rows.first.attrs.get("relaxation_time", 0)) < np.inf:
         each = f"{time:,.6g} sample{'' if time == 1 else 's'}"
@@ -259,43 +309,65 @@ def _samples(rows: Rows, eps: float | Sequence[float] | None) -> Table | None:
         finals = rows.each(lambda x: final(x).mean("seed", skipna=False).values.ravel())
         scores = np.concatenate(list(finals.values()))
         positive = scores[np.isfinite(scores) & (scores > 0)]
-        if rows.first.sizes["samples"] < 2 or not positive.size or scores.min() < 0:
+        if rows.first.sizes["samples"] < 2 or not positive.size or (scores < 0).any():
             return None
         eps = 10 ** min(np.ceil(np.log10(np.median(positive))), 308)
     tolerances = np.atleast_1d(real("eps", eps, array=True))
-    reached = rows.each(lambda x: [samples_to_reach(x, e, level=rows.level) for e in tolerances])
+    reached = rows.each(
+        lambda x: [
+            samples_to_reach(x, e, level=rows.level, maximize=rows.maximized) for e in tolerances
+        ]
+    )
     spans = rows.each(lambda x: positions(x, "samples"))
 
-    def fill(label: str, cell: Cell) -> list[Any]:
+    def fill(label: str, cell: Cell) -> list[object]:
         span = at(spans[label], cell)
-        cells: list[Any] = []
+        cells: list[object] = []
         for one in (at(counts, cell) for counts in reached[label]):
             at_once = one.estimate == span.min() and not one.high > span.min()
             beyond = f"> {amount(float(span.max()))}"
             cells += [f"≤ {amount(float(span.min()))}" if at_once else Interval.of(one, beyond)]
-            cells += [int(one.censored)]
+            cells += [None if np.isnan(one.estimate) else int(one.censored)]
         return cells
 
     columns = [f"{what} {x:g}" for x in tolerances for what in (f"{rows.x} to", "censored at")]
     spent = rows.x[:1].upper() + rows.x[1:]
-    caption = f"{spent} until the mean {rows.title} stays at or below ε{rows.intervals}"
+    there, short = ("above", "below") if rows.maximized else ("below", "above")
+    caption = f"{spent} until the mean {rows.title} stays at or {there} ε{rows.intervals}"
     limit = "the budget" if rows.x == "samples" else "the end of that method's runs"
-    notes = [f"Censored: the runs, out of {rows.seeds}, that end above ε. > means beyond {limit}."]
+    notes = [
+        f"Censored: the runs, out of {rows.seeds}, that end {short} ε. > means beyond {limit}."
+    ]
+    notes += withheld_notes(one for found in reached.values() for one in found)
     return rows.table(columns, fill, caption, notes)
 
 
-def _limit(rows: Rows, results: Results, setup: limits.Setup) -> Table:
-    found = limits.statistical_limit(results, setup, rows.first, rows.measure, [rows.horizon])
+def _limit(rows: Rows, results: Results, setup: limits.Setup, trust: bool) -> Table:
+    found = limits.statistical_limit(
+        results, setup, rows.first, rows.measure, [rows.horizon], trust
+    )
     found = found.isel(samples=0)
-    floor, room = found["floor"], found["limit"] - found["floor"]
-    is_floor_zero = not (abs(floor) > 1e-4 * room).any()
-    room = room.where(room > 1e-13 * abs(floor))
-    ratios = rows.each(lambda x: mean_interval((final(x) - floor) / room.fillna(1), rows.level))
+    optimum, room = found["at_solution"], found["limit"] - found["at_solution"]
+    # At the limit, an error lies above its value at θ*, and a reward lies below it.
+    sizes = {"minimize": room, "maximize": -room, None: abs(room)}
+    size = sizes[direction(rows.first[rows.measure])]
+    room = room.where(size > 1e-13 * abs(optimum))
+
+    def ratio_to_limit(values: xr.DataArray) -> xr.Dataset:
+        ends = final(values)
+        ratios = ((ends - optimum) / room.fillna(1)).where(~np.isinf(ends), np.inf)
+        ratios.attrs = {key: text for key, text in values.attrs.items() if key == "withheld"}
+        return mean_interval(ratios, rows.level)
+
+    ratios = rows.each(ratio_to_limit)
     notes = ["At 1, no method that sees only the stream's gradients does better on a long run."]
-    notes += ["The ratio is of the excess over the value at θ*."] * (not is_floor_zero)
+    if (abs(optimum) > 1e-4 * size).any():
+        gap = "shortfall from" if (room < 0).any() else "excess over"
+        notes.append(f"The ratio is of the {gap} the value at θ*.")
+    notes += withheld_notes(ratios.values())
     notes += found.attrs["notes"]
 
-    def fill(label: str, cell: Cell) -> list[Any]:
+    def fill(label: str, cell: Cell) -> list[object]:
         here, data = at(found, cell), at(rows.methods[label], cell)
         if np.isnan(here["limit"]):
             return [np.nan, None, None]

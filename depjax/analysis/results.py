@@ -16,7 +16,9 @@ COST = "mean cost of the runs"
 
 
 def by_method(result: xr.DataTree) -> dict[str, xr.Dataset]:
-    """Each method's data under its label, exactly as the user wrote it.
+    """A dict from each method's label to that method's data.
+
+    A label such as "c/t" cannot name a node of a tree. Here the label is exactly as you wrote it.
 
     Args:
         result: What `sweep`, `load_result` or `tune` returned.
@@ -181,7 +183,10 @@ def describe(values: xr.DataArray) -> str:
 
 
 def as_values(values: xr.DataArray, *dims: Hashable) -> xr.DataArray:
-    """`values` in float64, with NaN counted as divergence, after checking that it has `dims`."""
+    """`values` in float64, after checking that it has `dims`.
+
+    NaN stays, and means "no reading". In a measure that is maximized, every diverged run is −inf.
+    """
     if not isinstance(values, xr.DataArray):
         raise TypeError(
             f"values must be a DataArray such as result[method][measure]; "
@@ -193,7 +198,9 @@ def as_values(values: xr.DataArray, *dims: Hashable) -> xr.DataArray:
                 f"values needs entries along {dim!r}; its sizes are {dict(values.sizes)}"
             )
     data = np.asarray(values, np.float64)
-    return values.copy(data=np.where(np.isnan(data), np.inf, data))
+    if is_maximized(values):
+        data = np.where(data == np.inf, -np.inf, data)
+    return values.copy(deep=False, data=data)
 
 
 def positions(values: xr.DataArray, dim: Hashable) -> xr.DataArray:
@@ -222,9 +229,9 @@ def index_of(coordinate: xr.DataArray, wanted: Any) -> int:
         if len(near) == 1:
             return labels.index(near[0])
     listed = ", ".join((printed if coordinate.dtype.kind == "f" else [*map(repr, labels)])[-12:])
-    raise ValueError(
-        f"{coordinate.name!r} has no value {wanted!r}; it has {'…, ' * (len(labels) > 12)}{listed}"
-    )
+    if len(labels) > 12:
+        listed = f"…, {listed}"
+    raise ValueError(f"{coordinate.name!r} has no value {wanted!r}; it has {listed}")
 
 
 def _as_number(wanted: Any) -> float:

@@ -3,19 +3,30 @@
 import dataclasses
 import itertools
 import json
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
 
 from depjax.analysis.costs import cost_name, final
-from depjax.analysis.results import describe, own_axes, setting_text, shared_dims, value_text
+from depjax.analysis.intervals import mean_interval
+from depjax.analysis.results import (
+    describe,
+    is_maximized,
+    own_axes,
+    setting_text,
+    shared_dims,
+    value_text,
+)
 from depjax.analysis.table import Rounded, Shortened, Table
 from depjax.analysis.tuning import tuning_text
+from depjax.analysis.withholding import floor_reason, near_floor, withhold
 from depjax.base.checks import counted
 
 Cell = Mapping[Hashable, int]
+Found = TypeVar("Found")
+Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 EDGE_NOTE = "† On the edge of the grid."
 
 
@@ -39,24 +50,35 @@ class Rows:
         self.shared = [dim for dim in shared_dims(self.first, self.measure) if dim != self.axis]
         self.compared = [] if self.axis is None else [self.axis]
         self.title = describe(self.first[self.measure])
-        self.intervals = f", with {self.level * 100:g}% intervals" * (self.seeds > 1)
-        self.scored = counted(self.seeds, "held-out " * ("criterion" in self.first.attrs) + "seed")
-        self.tuning = [f"Constants {text}." for text in [tuning_text(self.first)] if text]
-        if self.tuning and self.axis is not None:
+        self.maximized = is_maximized(self.first[self.measure])
+        self.intervals = f", with {self.level * 100:g}% intervals" if self.seeds > 1 else ""
+        is_tuned = "criterion" in self.first.attrs
+        self.scored = counted(self.seeds, "held-out seed" if is_tuned else "seed")
+        self.tuning = [f"Constants {tuning_text(self.first)}."] if is_tuned else []
+        if is_tuned and self.axis is not None:
             self.tuning.append(f"Each value of {self.axis} has constants of its own.")
 
-    def each(self, function: Callable[[xr.DataArray], Any], name: str | None = None) -> dict:
+    def each(
+        self, function: Callable[[xr.DataArray], Found], name: str | None = None
+    ) -> dict[str, Found]:
+        """`function` of the measure, or of the measure `name`, for each method."""
         return {label: function(data[name or self.measure]) for label, data in self.methods.items()}
+
+    def score(self, values: xr.DataArray) -> xr.Dataset:
+        """The final mean and its interval, withheld where the mean is near the floor."""
+        found = mean_interval(final(values), self.level)
+        is_near = near_floor(found["estimate"], values)
+        return withhold(found, is_near, floor_reason(values, "the mean"))
 
     def edge(self, label: str, cell: Cell) -> str:
         """The mark of constants that were tuned to the edge of their grid."""
         data = self.methods[label]
-        return " †" * bool(self.marks_edges and "on_edge" in data and at(data["on_edge"], cell))
+        return " †" if self.marks_edges and "on_edge" in data and at(data["on_edge"], cell) else ""
 
     def diverged(self, label: str, cell: Cell) -> int:
         """The runs that have diverged so far. The stored flag is about the uncut horizon."""
         data = at(self.methods[label], cell)
-        return int((data.get("diverged", True) & ~(final(data[self.measure]) < np.inf)).sum())
+        return int((data.get("diverged", True) & np.isinf(final(data[self.measure]))).sum())
 
     def table(
         self, columns: list[str], fill: Callable[[str, Cell], list], caption: str, notes: list[str]
@@ -75,11 +97,19 @@ class Rows:
                     chosen = {name: at(data[name], cell) for name in constants[label]}
                     edge = self.edge(label, cell)
                     marked |= bool(edge)
-                    rows.append(
-                        [*keys, *[constants_text(chosen, edge)] * shown, *fill(label, cell)]
-                    )
-        headings = [*map(str, self.shared), "method", *self.compared, *["constants"] * shown]
-        return Table(headings + columns, rows, caption, [EDGE_NOTE] * marked + notes)
+                    if shown:
+                        keys.append(constants_text(chosen, edge))
+                    rows.append([*keys, *fill(label, cell)])
+        headings = [*map(str, self.shared), "method", *self.compared]
+        if shown:
+            headings.append("constants")
+        return Table(headings + columns, rows, caption, [EDGE_NOTE, *notes] if marked else notes)
+
+
+def withheld_notes(found: Iterable[xr.Dataset]) -> list[str]:
+    """The reasons behind the cells that read "n/a", once each."""
+    reasons = [one.attrs["withheld"] for one in found if "withheld" in one.attrs]
+    return [f"n/a: {reason.rstrip('.')}." for reason in dict.fromkeys(reasons)]
 
 
 def cells(data: xr.Dataset, dims: Sequence[Hashable]) -> list[dict[Hashable, int]]:
@@ -88,17 +118,19 @@ def cells(data: xr.Dataset, dims: Sequence[Hashable]) -> list[dict[Hashable, int
     return [dict(zip(dims, indices, strict=True)) for indices in itertools.product(*ranges)]
 
 
-def at(data: Any, cell: Cell) -> Any:
+def at(data: Data, cell: Cell) -> Data:
     """`data` at those positions of `cell` that concern it."""
     return data.isel(cell, missing_dims="ignore")
 
 
-def key(value: xr.DataArray) -> Any:
+def key(value: xr.DataArray) -> object:
     """One value of an axis, as a table's cell."""
     return Rounded(value.item(), value_text(value)) if value.dtype.kind == "f" else value.item()
 
 
 def constants_text(chosen: Mapping[str, xr.DataArray], mark: str = "") -> str:
     """Values of several axes, as a table's cell."""
+    if any(value.isnull() for value in chosen.values()):
+        return "n/a"
     whole = ", ".join(f"{name} = {value.item()}" for name, value in chosen.items())
     return Shortened(setting_text(chosen) + mark, whole + mark)

@@ -2,23 +2,21 @@
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
-from depjax.analysis.costs import budget_text, final
-from depjax.analysis.intervals import mean_interval
+from depjax.analysis.costs import budget_text
 from depjax.analysis.results import own_axes, setting_text, value_label
-from depjax.analysis.rows import EDGE_NOTE, Cell, Rows, at, cells, key
+from depjax.analysis.rows import EDGE_NOTE, Cell, Rows, at, cells, key, withheld_notes
 from depjax.analysis.table import Interval, Table
 
 
-def summary(rows: Rows, larger_is_better: bool, small_print: list[str]) -> Table:
+def summary(rows: Rows, small_print: list[str]) -> Table:
     """A row for each method, and a column for each setting.
 
     Along a compared axis its values are the rows, and each method has its columns.
     """
-    scores = rows.each(lambda x: mean_interval(final(x), rows.level))
+    scores = rows.each(rows.score)
     varied = [dim for dim in rows.shared if rows.first.sizes[dim] > 1]
     settings = [(_heading(rows, cell, varied), cell) for cell in cells(rows.first, rows.shared)]
     runs = [
@@ -32,7 +30,7 @@ def summary(rows: Rows, larger_is_better: bool, small_print: list[str]) -> Table
         found = Interval.of(at(scores[label], cell), f"{failed} diverged" if failed else "∞")
         return dataclasses.replace(found, mark=rows.edge(label, cell))
 
-    names: list[Any]
+    names: list[object]
     if rows.axis is None:
         names = [name for name, _, _ in runs]
         headings = [heading or rows.measure for heading, _ in settings]
@@ -47,14 +45,16 @@ def summary(rows: Rows, larger_is_better: bool, small_print: list[str]) -> Table
             for _, cell in settings
         ]
     held = setting_text({dim: rows.first[dim][0] for dim in rows.shared if dim not in varied})
+    where = f" at {held}" if held else ""
     caption = (
-        f"Mean {rows.title} {budget_text(rows.first)}{f' at {held}' * bool(held)}, {rows.scored}"
-        f"{rows.intervals}; the {'highest' if larger_is_better else 'lowest'} of each column is "
-        "highlighted"
+        f"Mean {rows.title} {budget_text(rows.first)}{where}, {rows.scored}{rows.intervals}; "
+        f"the {'highest' if rows.maximized else 'lowest'} of each column is highlighted"
     )
-    notes = [EDGE_NOTE] * any(cell.mark for column in columns for cell in column)
+    notes = [EDGE_NOTE] if any(cell.mark for column in columns for cell in column) else []
     notes += ["The best mean need not be significantly better than the next.", *rows.tuning]
-    body = zip(names, *(_best_in_bold(c, larger_is_better) for c in columns), strict=True)
+    if reasons := withheld_notes(scores.values()):
+        notes += [*reasons, "Nothing is highlighted in a column with n/a."]
+    body = zip(names, *(_best_in_bold(column, rows.maximized) for column in columns), strict=True)
     return Table([rows.axis or "method", *headings], list(body), caption, notes + small_print)
 
 
@@ -68,7 +68,9 @@ def _name(rows: Rows, label: str, own: Cell) -> str:
 
 
 def _best_in_bold(column: list[Interval], larger_is_better: bool) -> list[Interval]:
-    """Exact ties are all best, and a mean with a diverged run never is."""
-    means = [cell.estimate for cell in column if cell.estimate < np.inf]
+    """Exact ties are all best. A diverged mean never is, and a withheld one might have been."""
+    if any(np.isnan(cell.estimate) for cell in column):
+        return column
+    means = [cell.estimate for cell in column if np.isfinite(cell.estimate)]
     best = (max if larger_is_better else min)(means, default=None)
     return [dataclasses.replace(cell, bold=cell.estimate == best) for cell in column]

@@ -19,7 +19,7 @@ import xarray as xr
 from depjax.analysis import latex
 from depjax.analysis.escaping import for_csv, for_latex, for_markdown, printable
 from depjax.base.checks import counted, suggest
-from depjax.base.files import check_writable, write_atomically
+from depjax.base.files import write_outputs
 
 SUFFIXES = {".txt": "text", ".md": "markdown", ".tex": "latex", ".csv": "csv"}
 Markup = Callable[[str], str]
@@ -45,7 +45,7 @@ def format_estimate(estimate: xr.Dataset, spec: str = ".3g") -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Interval:
-    """A table's cell with an estimate and its interval; +inf reads as `beyond`.
+    """A table's cell with an estimate and its interval. Infinity reads as `beyond`.
 
     An end is never shown rounded to `against`, the value that a verdict compares it with.
     A `bold` estimate gets a star in plain text, and `mark` follows the interval.
@@ -75,6 +75,8 @@ class Interval:
                 digits += 1
             spec = f".{digits}g"
         middle, low, high = (self.beyond if x == math.inf else _number(x, spec) for x in ends)
+        if self.estimate == -math.inf and self.beyond != "∞":
+            middle = self.beyond
         bare = math.isnan(self.low) or self.low == self.high
         return (middle if bare else f"{middle} [{low}, {high}]") + self.mark
 
@@ -103,16 +105,17 @@ class Shortened(str):
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Rows under headings, in which any text stays text in every format.
+    """A table that prints in a terminal, and that saves as Markdown, LaTeX or CSV.
 
-    `print(table)` shows it in a terminal, and a notebook shows it as Markdown.
+    `print(table)` shows it in a terminal, and a notebook shows it as Markdown. Your text is
+    escaped, so a label such as "50% & more" appears as you wrote it in every format.
 
     Args:
         columns: The headings.
-        rows: For each column, text, a number, None for a blank, or one cell of an estimate such as
-            `fit_rate` returns. CSV gives an estimate three columns, at full precision.
+        rows: Lists with one cell for each column. A cell is text, a number, None for a blank, or
+            one estimate, such as `fit_rate` returns. In CSV an estimate takes three columns.
         caption: A line above the table.
-        notes: Lines below it. CSV has neither.
+        notes: Lines below the table. CSV leaves out the caption and the notes.
 
     Examples:
         >>> print(Table(["method", "gap"], [["sgd", 0.25], ["my_rule", 0.125]]))
@@ -146,12 +149,13 @@ class Table:
             raise ValueError(f"unknown format {format!r}{suggest(format, SUFFIXES.values())}")
         return getattr(self, f"_{format}")()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the table in the format of the suffix: .txt, .md, .tex or .csv."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the table in the format that the suffix names: .txt, .md, .tex or .csv.
+
+        A file that depjax did not write, or that you have edited, is replaced only with `force`.
+        """
         path = Path(path)
-        content = self.render(format_of(path))
-        check_writable(path)
-        write_atomically(path, content.encode())
+        write_outputs({path: self.render(format_of(path)).encode()}, force=force)
 
     def __str__(self) -> str:
         return self._text().rstrip("\n")

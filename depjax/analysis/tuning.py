@@ -2,25 +2,49 @@
 
 import json
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from depjax.analysis.costs import final
+from depjax.analysis.directions import declare, trend, undeclared
 from depjax.analysis.results import (
     as_values,
     by_method,
     entry_dims,
     index_of,
+    is_maximized,
+    measure_names,
     own_axes,
     pick_measure,
     value_text,
     with_methods,
 )
+from depjax.analysis.withholding import floor_reason, missing_reason, near_floor, withhold
 from depjax.base.checks import counted, integer, suggest, warn
 
 Result = TypeVar("Result", xr.DataTree, xr.Dataset)
+
+
+class Undecided(ValueError):
+    """No constant can be chosen, for any method or in any setting."""
+
+
+class _Choice(NamedTuple):
+    """What the tuning seeds say of one method, in each setting."""
+
+    indices: dict[str, xr.DataArray]
+    """The position of the best value along each tuned axis."""
+    best: xr.DataArray
+    """The cells that score as well as the chosen one, without a diverged run."""
+    always_diverges: xr.DataArray
+    doubts: dict[str, xr.DataArray]
+    """Each reason for which a choice is withheld, with the settings in which it applies."""
+
+    @property
+    def is_withheld(self) -> xr.DataArray:
+        return sum(self.doubts.values(), xr.DataArray(0)) > 0
 
 
 def tune(
@@ -30,28 +54,40 @@ def tune(
     over: str | Sequence[str] | None = None,
     seeds: int | None = None,
     samples: int | None = None,
-    maximize: bool = False,
+    maximize: bool | None = None,
 ) -> Result:
     """Choose each method's constants on the first seeds, and return the other seeds at that choice.
 
-        c* = argmin over c of the mean of criterion(seed, c) over the tuning seeds,
+        c* = the c with the best mean of criterion(seed, c) over the tuning seeds.
 
-    separately at each value of the shared axes. Fewer diverged runs beat any mean. A choice on the
-    edge of a numeric grid gets a warning, since a better one may lie beyond it, unless a value off
-    that edge ties with it exactly or runs diverged at every value.
+    The choice is made separately in each setting, that is, at each value of the shared axes. The
+    best mean is the highest if the criterion is wrapped in `Maximize`, and otherwise the lowest. A
+    constant with fewer diverged runs always wins, whatever its mean.
+
+    If the winner is the smallest or the largest value of its grid, a better constant may lie beyond
+    the grid, and you get a warning.
+
+    A choice is withheld if a constant that could win has a missing reading, or if the winner and a
+    rival both lie near the criterion's floor. The measures of that setting are then NaN, and their
+    attribute `withheld` gives the reason.
 
     Args:
         result: A sweep's result, or one method's `Dataset`.
         criterion: The name of the measure that decides.
-        over: The axes to tune. By default, each method's own.
-        seeds: How many seeds tune; by default half. Every method loses them, so runs stay paired.
+        over: The axes to tune. By default, each method's own axes are tuned.
+        seeds: How many seeds tune; by default half. Every method gives up the same seeds, so the
+            remaining runs stay paired.
         samples: The checkpoint that decides; by default the last.
-        maximize: Whether a larger criterion is better.
+        maximize: Whether more is better, for a criterion that declares no direction.
 
     Returns:
-        The same kind of object, with the held-out seeds only. Each tuned axis is no longer a
-        dimension but a coordinate that holds the choice, and `on_edge` flags choices on an edge.
-        The costs of a timed sweep are kept, for the same runs.
+        The same kind of object, with the held-out seeds only. Each tuned axis becomes a coordinate
+        that holds the chosen value, and the variable `on_edge` marks choices at the end of a grid.
+        A timed sweep keeps the costs of the same runs.
+
+    Raises:
+        ValueError: The criterion declares no direction and the runs drive it upwards, `maximize`
+            contradicts the declared direction, or every choice would be withheld.
 
     Examples:
         >>> import xarray as xr
@@ -61,55 +97,34 @@ def tune(
         >>> float(tuned.c), tuned.seed.values.tolist()
         (1.0, [2, 3])
     """
-    single = isinstance(result, xr.Dataset)
-    methods = by_method(
-        xr.DataTree(result, name="method") if isinstance(result, xr.Dataset) else result
-    )
-    names = [over] if isinstance(over, str) else over
-    known = {str(dim) for data in methods.values() for dim in data.dims} - {"seed", "samples"}
-    for name in names or ():
-        if name not in known:
-            raise ValueError(f"the result has no axis {name!r}{suggest(name, sorted(known))}")
-    tuned = {}
-    for label, data in methods.items():
-        axes = own_axes(data) if names is None else [name for name in names if name in data.dims]
-        count = _tuning_seeds(data.sizes["seed"], seeds)
-        values = as_values(data[pick_measure(data, criterion)])
-        if entry_dims(values):
+    tree = xr.DataTree(result, name="method") if isinstance(result, xr.Dataset) else result
+    methods = by_method(tree)
+    axes = _axes_to_tune(methods, over)
+    for data in methods.values():
+        if entry_dims(data[pick_measure(data, criterion)]):
             raise ValueError(f"criterion must be a scalar measure; {criterion!r} is an array")
-        values = values.isel(seed=slice(count))
+    counts = {label: _tuning_seeds(data.sizes["seed"], seeds) for label, data in methods.items()}
+    methods = declare(methods, criterion, maximize)
+    if any(axes.values()) and trend((x[criterion], axes[k]) for k, x in methods.items()) > 0:
+        raise undeclared(criterion)
+
+    choices = {}
+    for label, data in methods.items():
+        values = as_values(data[criterion]).isel(seed=slice(counts[label]))
         at = None if samples is None else index_of(data["samples"], samples)
-        scores = (final(values) if at is None else values.isel(samples=at)).reset_coords(drop=True)
-        held_out = data.assign_coords(seed=data["seed"]).isel(seed=slice(count, None))
-        choice, best = _choose(label, scores, axes, maximize)
-        held_out = held_out.isel(choice).assign(on_edge=_on_edge(label, data, best, axes))
-        for key, variable in data.data_vars.items():
-            order = [dim for dim in variable.dims if dim not in axes]
-            held_out[key] = held_out[key].transpose(*order[:1], ..., *order[1:])
-        tuned[label] = held_out.assign_attrs(
-            method_axes=json.dumps([name for name in own_axes(data) if name not in axes]),
-            tuned_axes=json.dumps(json.loads(data.attrs.get("tuned_axes", "[]")) + axes),
-            criterion=criterion,
-            tuning_seeds=count,
+        scores = final(values) if at is None else values.isel(samples=at)
+        choices[label] = _choose(scores, axes[label])
+    real = [choice for choice in choices.values() if choice.indices]
+    if real and all(choice.is_withheld.all() for choice in real):
+        raise Undecided(f"no constant can be chosen, because {next(iter(real[0].doubts))}")
+
+    tuned = {
+        label: _held_out(label, data, choices[label], counts[label]).assign_attrs(
+            criterion=criterion, tuning_seeds=counts[label]
         )
-    return next(iter(tuned.values())) if single else with_methods(result, tuned)  # type: ignore
-
-
-def tune_if_possible(
-    result: xr.DataTree, measure: str, criterion: str | None, seeds: int | None, maximize: bool
-) -> xr.DataTree:
-    """`tune` with defaults that suit any result; one that cannot be tuned comes back as it is."""
-    methods = by_method(result).values()
-    first = next(iter(methods))
-    default = pick_measure(first, None) if entry_dims(first[measure]) else measure
-    name = pick_measure(first, default if criterion is None else criterion)
-    if not any(data.sizes[axis] > 1 for data in methods for axis in own_axes(data)):
-        return result
-    if criterion is None and seeds is None and (first.sizes["seed"] < 2 or entry_dims(first[name])):
-        lacking = "a second seed" if first.sizes["seed"] < 2 else "a scalar measure"
-        warn(f"nothing is tuned, since tuning needs {lacking}")
-        return result
-    return tune(result, name, seeds=seeds, maximize=maximize)
+        for label, data in methods.items()
+    }
+    return tuned.popitem()[1] if isinstance(result, xr.Dataset) else with_methods(result, tuned)
 
 
 def tuning_text(data: xr.Dataset) -> str:
@@ -118,6 +133,19 @@ def tuning_text(data: xr.Dataset) -> str:
         return ""
     count = data.attrs["tuning_seeds"]
     return f"tuned by {data.attrs['criterion']} on {counted(count, 'other seed')}"
+
+
+def _axes_to_tune(
+    methods: dict[str, xr.Dataset], over: str | Sequence[str] | None
+) -> dict[str, list[str]]:
+    if over is None:
+        return {label: own_axes(data) for label, data in methods.items()}
+    names = [over] if isinstance(over, str) else over
+    known = {str(dim) for data in methods.values() for dim in data.dims} - {"seed", "samples"}
+    for name in names:
+        if name not in known:
+            raise ValueError(f"the result has no axis {name!r}{suggest(name, sorted(known))}")
+    return {label: [name for name in names if name in data.dims] for label, data in methods.items()}
 
 
 def _tuning_seeds(available: int, wanted: int | None) -> int:
@@ -130,27 +158,62 @@ def _tuning_seeds(available: int, wanted: int | None) -> int:
     return available // 2 if wanted is None else int(wanted)
 
 
-def _choose(
-    label: str, scores: xr.DataArray, axes: list[str], maximize: bool
-) -> tuple[dict[str, xr.DataArray], xr.DataArray]:
-    """The index of the best value along each axis, and all sound cells that score as well."""
+def _choose(scores: xr.DataArray, axes: list[str]) -> _Choice:
+    """The choice along `axes`, from the criterion's readings on the tuning seeds."""
     if not axes:
-        return {}, xr.DataArray(False)
-    failed = (scores == np.inf).sum("seed")
-    fewest = failed.min(axes)
-    if fewest.any():
+        return _Choice({}, xr.DataArray(False), xr.DataArray(False), {})
+    runs = scores.reset_coords(drop=True)
+    failed = (abs(runs) == np.inf).sum("seed")
+    could_win = failed == failed.min(axes)
+    mean = (runs.where(np.isfinite(runs), 0) / runs.sizes["seed"]).sum("seed")
+    ranked = (-mean if is_maximized(scores) else mean).where(could_win, np.inf)
+    is_best = ranked == ranked.min(axes)
+
+    has_rivals = could_win.sum(axes) > 1
+    is_missing = has_rivals & (could_win & runs.isnull().any("seed")).any(axes)
+    is_near = could_win & (failed < runs.sizes["seed"]) & near_floor(mean, scores)
+    is_blurred = ~is_missing & (is_near & is_best).any(axes) & (is_near.sum(axes) > 1)
+    doubts = {
+        f"the tuning seeds lack readings: {missing_reason(scores)}": is_missing,
+        floor_reason(scores, "the mean at each of the best constants"): is_blurred,
+    }
+    return _Choice(
+        indices={str(name): index for name, index in ranked.argmin(axes).items()},
+        best=is_best & (failed == 0) & ~is_missing & ~is_blurred,
+        always_diverges=failed.min(axes) > 0,
+        doubts={reason: where for reason, where in doubts.items() if where.any()},
+    )
+
+
+def _held_out(label: str, data: xr.Dataset, choice: _Choice, count: int) -> xr.Dataset:
+    """The seeds after the first `count`, at the chosen constants."""
+    axes = list(choice.indices)
+    if choice.always_diverges.any():
         warn(
             f"{label!r} diverged on a tuning seed at every {' and '.join(map(repr, axes))}"
-            f"{_in_settings(fewest > 0)}; try smaller steps"
+            f"{_in_settings(choice.always_diverges)}; try smaller steps"
         )
-    mean = (scores.where(scores < np.inf, 0) / scores.sizes["seed"]).sum("seed")
-    ranked = (-mean if maximize else mean).where(failed == fewest, np.inf)
-    choice = {str(name): index for name, index in ranked.argmin(axes).items()}
-    return choice, (ranked == ranked.min(axes)) & (failed == 0)
+    kept = data.assign_coords(seed=data["seed"]).isel(seed=slice(count, None))
+    kept = kept.isel(choice.indices).assign(on_edge=_on_edge(label, data, choice.best, axes))
+    for name, variable in data.data_vars.items():
+        order = [dim for dim in variable.dims if dim not in axes]
+        kept[name] = kept[name].transpose(*order[:1], ..., *order[1:])
+    for reason, where in choice.doubts.items():
+        kept = withhold(kept, where, f"no constant is chosen, as {reason}", measure_names(kept))
+    if choice.doubts:
+        is_chosen = ~choice.is_withheld
+        for name in set(axes) & set(kept.coords):
+            kept.coords[name] = kept[name].variable.where(is_chosen.variable)
+        if "diverged" in kept:
+            kept["diverged"] = kept["diverged"] & is_chosen
+    return kept.assign_attrs(
+        method_axes=json.dumps([name for name in own_axes(data) if name not in axes]),
+        tuned_axes=json.dumps(json.loads(data.attrs.get("tuned_axes", "[]")) + axes),
+    )
 
 
 def _on_edge(label: str, data: xr.Dataset, best: xr.DataArray, axes: list[str]) -> xr.DataArray:
-    """The settings in which the `best` cells lie on one edge, all of them."""
+    """The settings in which all of the `best` cells lie on one edge."""
     flagged = xr.DataArray(False)
     for name in axes:
         grid = data[name].reset_coords(drop=True)
@@ -168,4 +231,4 @@ def _on_edge(label: str, data: xr.Dataset, best: xr.DataArray, axes: list[str]) 
 
 
 def _in_settings(holds: xr.DataArray) -> str:
-    return f" in {int(holds.sum())} of {holds.size} settings" * (holds.size > 1)
+    return f" in {int(holds.sum())} of {holds.size} settings" if holds.size > 1 else ""

@@ -24,6 +24,8 @@ class Standings:
     limits: Mapping[str, float | None]
     new: str | None
     cap: int
+    rewards: Sequence[str] = ()
+    """The instances on which more is better. Their outcomes hold the reward's negative."""
 
     @functools.cached_property
     def errors(self) -> xr.DataArray:
@@ -39,9 +41,8 @@ class Standings:
         mine, theirs = xr.broadcast(self.errors, self.errors.rename(entrant="other"))
         lower, higher = mine.mean("seed"), theirs.mean("seed")
         has_ratios = self.errors.min(["entrant", "seed"]) >= 0
-        is_clear = (compare(mine, theirs)["high"] < 0) & ~(
-            has_ratios & (lower >= (1 - MARGIN) * higher)
-        )
+        is_close = has_ratios & (lower >= (1 - MARGIN) * higher)
+        is_clear = (compare(mine, theirs)["high"] < 0) & ~is_close
         return (lower < higher) & (is_clear | (higher == np.inf))
 
     @functools.cached_property
@@ -65,8 +66,9 @@ class Standings:
 
     @functools.cached_property
     def means(self) -> xr.Dataset:
-        """The mean errors with their intervals."""
-        return mean_interval(self.errors)
+        """The mean errors, or the mean rewards, with their intervals."""
+        is_reward = self.errors["instance"].isin(list(self.rewards))
+        return mean_interval(self.errors.where(~is_reward, -self.errors))
 
     def knows(self, method: str) -> list[str]:
         """All that a method reads beyond the samples, on any instance."""
@@ -77,7 +79,12 @@ class Standings:
         return any(fact != HORIZON for fact in self.knows(method))
 
     def least_error(self, instance: str) -> float | None:
-        """That of the methods that are not informed, if ratios to it mean anything."""
+        """The least mean error among the methods that are not informed.
+
+        It is None where ratios to it would mean nothing: for a reward, or for a negative error.
+        """
+        if instance in self.rewards:
+            return None
         plain = [m for m in self.methods if not self.is_informed(m)] or self.methods
         least = min(self.outcomes[method, instance].mean for method in plain)
         is_positive = self.errors.sel(instance=instance).min() >= 0

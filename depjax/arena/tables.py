@@ -31,11 +31,13 @@ def summary(standings: Standings) -> Table:
 
 def marked(standings: Standings, method: str) -> str:
     """A method's label, with a dagger if it is informed."""
-    return method + " †" * standings.is_informed(method)
+    return f"{method} †" if standings.is_informed(method) else method
 
 
 def heading(standings: Standings, instance: str) -> str:
-    """An instance's name, with stars if its errors are not over a limit."""
+    """An instance's name, with ↑ for a reward, or with stars if its errors are not over a limit."""
+    if instance in standings.rewards:
+        return f"{instance} ↑"
     units = standings.limits[instance], standings.unit(instance)
     return instance + "*" * units.count(None)
 
@@ -48,10 +50,11 @@ def _cell(standings: Standings, method: str, instance: str) -> str:
     if outcome.mean == np.inf:
         text = "diverges"
     elif unit is None:
-        text = f"{outcome.mean:.5g}".replace("-", "−")
+        mean = -outcome.mean if instance in standings.rewards else outcome.mean
+        text = f"{mean:.5g}".replace("-", "−")
     else:
         text = _ratio(outcome.mean / unit)
-    return text + "‡" * outcome.on_edge + _LETTERS.get(verdict or "", "")
+    return text + ("‡" if outcome.on_edge else "") + _LETTERS.get(verdict or "", "")
 
 
 def _ratio(ratio: float) -> str:
@@ -96,10 +99,12 @@ def _legend(standings: Standings) -> Iterator[str]:
         yield "* No limit is known, so errors are over the least one of a method without †."
     if "**" in stars:
         yield "** Errors are not all positive and finite, so they stand as they are."
+    if standings.rewards:
+        yield "↑ More is better, and the cells are the measure's own means."
     knowing = collections.defaultdict(list)
     for method in standings.order:
         if facts := standings.knows(method):
-            knowing["† " * standings.is_informed(method), _listed(facts)].append(method)
+            knowing["† " if standings.is_informed(method) else "", _listed(facts)].append(method)
     for (mark, known), methods in sorted(knowing.items(), reverse=True):
         verb = "reads" if len(methods) == 1 else "read"
         yield f"{mark}Beyond the samples, {_listed(methods)} {verb} {known}."

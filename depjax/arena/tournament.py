@@ -14,6 +14,7 @@ from depjax.arena.cache import Cache
 from depjax.arena.contest import Contest, Outcome
 from depjax.arena.entrants import BASELINES, Entrant
 from depjax.arena.instances import Instance
+from depjax.arena.rewards import as_error, is_reward, rises_undeclared
 from depjax.arena.search import ROUND
 from depjax.arena.standings import Standings
 from depjax.base.checks import DepjaxWarning, warn
@@ -41,6 +42,15 @@ def compete(
                 f"{label} needs at least {least} trials, {ROUND} for each combination of the "
                 f"values that it tries, and the cap is {cap}; raise --trials"
             )
+    for name, instance in instances.items():
+        if rises_undeclared(instance):
+            raise ValueError(
+                f"the runs drive the measure of {name} upwards, and it does not say that more is "
+                "better; wrap it in Maximize. If less is better after all, write it as a Measure "
+                'whose direction is "minimize"'
+            )
+    rewards = [name for name, instance in instances.items() if is_reward(instance)]
+    instances = {name: as_error(instance) for name, instance in instances.items()}
     checked = {} if new is None else _checked(new, entrants[new], instances, cap)
     cache, outcomes, limits = Cache(), {}, {}
     for number, (name, instance) in enumerate(instances.items(), 1):
@@ -58,7 +68,7 @@ def compete(
         limits[name], _ = cache.get(key and digest("limit", key), limit)
         work = f"reused {found.count(True)}, computed {found.count(False)}"
         tell(f"[{number}/{len(instances)}] {name}: {work}")
-    return Standings(list(entrants), list(instances), outcomes, limits, new, cap)
+    return Standings(list(entrants), list(instances), outcomes, limits, new, cap, rewards)
 
 
 def _enter(instance: Instance, entrant: Entrant, cap: int) -> Contest | Exception:
@@ -98,19 +108,19 @@ def _plain_outcome(contest: Contest) -> dict[str, object]:
 
 def _limit(instance: Instance) -> float | None:
     """The error at the statistical limit, where theory gives one and the error is 0 at θ*."""
-    problem, rule = instance.problem, as_rule(instance.measure)
+    rule = as_rule(instance.measure)
     law = getattr(source_of(instance.stream), "law", _no_law)
     with in_precision(instance.is_float64), warnings.catch_warnings():
         warnings.simplefilter("error", DepjaxWarning)
+        problem = instance.problem.under(instance.stream)
         start = jax.eval_shape(lambda: problem.initial(jax.random.key(0)))
         size = sum(x.size for x in jax.tree.leaves(start))
         if not instance.has_limit or rule.reads_state or size > MOST_PARAMETERS:
             return None
         try:
             prediction = theory.predict(problem, instance.stream)
-            floor, (limit,) = measure_at_limit(
-                prediction, problem, law, rule.core, [instance.samples]
-            )
+            core = rule.prepare(problem, instance.stream).core
+            floor, (limit,) = measure_at_limit(prediction, problem, law, core, [instance.samples])
         except (ValueError, DepjaxWarning):
             return None
     return float(limit) if np.isfinite(limit) and abs(floor) < limit / 100 else None

@@ -15,6 +15,7 @@ def command(
     tune: selection.Tune = True,
     tuning_seeds: selection.TuningSeeds = None,
     maximize: selection.Maximize = False,
+    minimize: selection.Minimize = False,
     select: selection.Select = None,
     compare: selection.Compare = None,
     baseline: Annotated[
@@ -44,24 +45,37 @@ def command(
         str | None, typer.Option(help="text, markdown, latex or csv. [default: as --out ends]")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write to this file instead.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Let --out replace a file that depjax did not write.")
+    ] = False,
     notes: selection.Notes = True,
     x: selection.Cost = "samples",
     predict: selection.Predict = None,
     overrides: selection.Overrides = None,
+    partial: selection.Partial = False,
+    trust: selection.Trust = False,
 ) -> None:
     """Compare the methods of results: tuned scores, paired differences and rates."""
-    from depjax.analysis import report
+    from depjax.analysis import Table, report
+    from depjax.analysis.partial import is_partial
     from depjax.analysis.table import format_of, side_by_side
-    from depjax.base.files import write_atomically
+    from depjax.base.files import check_outputs, write_outputs
 
     format = format or ("text" if out is None else format_of(out))
+    if maximize and minimize:
+        raise ValueError("--maximize and --minimize contradict each other; give one of them")
+    results = selection.load_results(file, partial=partial)
+    inputs = file if predict is None else [*file, predict]
+    checksums = selection.checksums_read(results.values())
+    if out is not None:
+        check_outputs([out], inputs=inputs, input_checksums=checksums, force=force)
     tables = report(
-        selection.load_results(file, [] if out is None else [out]),
+        results,
         measure,
         criterion=criterion,
         tuned=tune,
         tuning_seeds=tuning_seeds,
-        maximize=maximize,
+        maximize=maximize if maximize or minimize else None,
         baseline=baseline,
         window=window,
         eps=eps or None,
@@ -72,8 +86,12 @@ def command(
         compare=compare,
         tables=table,
         notes=notes,
+        trust=trust,
     )
     chosen = list(tables.values())
+    if format == "csv" and any(map(is_partial, results.values())):
+        # CSV has no caption, so a column carries the mark.
+        chosen.append(Table(["partial"], [[1]] * len(chosen[0].rows)))
     if format == "csv" and "summary" in tables and len(tables) > 1:
         raise ValueError("the summary has other rows than the other tables; save it as its own CSV")
     parts = [side_by_side(chosen)] if format == "csv" else chosen
@@ -81,5 +99,5 @@ def command(
     if out is None:
         selection.show(text)
     else:
-        write_atomically(out, text.encode())
+        write_outputs({out: text.encode()}, inputs=inputs, input_checksums=checksums, force=force)
         print(out)

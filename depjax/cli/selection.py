@@ -1,6 +1,8 @@
 """The arguments that `depjax report`, `plot` and `predict` share."""
 
+import json
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,7 +29,18 @@ Tune = Annotated[bool, typer.Option(help="Tune each method's own axes on held-ou
 TuningSeeds = Annotated[
     int | None, typer.Option(metavar="N", help="How many seeds tune. [default: half]")
 ]
-Maximize = Annotated[bool, typer.Option("--maximize", help="A larger criterion is better.")]
+Maximize = Annotated[
+    bool, typer.Option("--maximize", help="More is better, for a measure that does not say so.")
+]
+Minimize = Annotated[
+    bool, typer.Option("--minimize", help="Less is better, though the runs drive the measure up.")
+]
+Partial = Annotated[
+    bool, typer.Option("--partial", help="Show the readings so far of an unfinished sweep.")
+]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Compare results whose agreement cannot be checked.")
+]
 Select = Annotated[
     list[str] | None,
     typer.Option(
@@ -83,21 +96,28 @@ def show(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), end="")
 
 
-def load_results(files: list[Path], outputs: list[Path]) -> "dict[str, xr.DataTree]":
-    """Each file's result under its name, after checking that no output would replace one."""
-    from depjax.base.files import check_writable
+def load_results(
+    files: Sequence[Path], outputs: Sequence[Path] = (), partial: bool = False
+) -> "dict[str, xr.DataTree]":
+    """Each file's result under a short name, after checking that no output would replace one."""
+    from depjax.base.files import check_outputs
+    from depjax.config.paths import short_names
     from depjax.sweeps import load_result
 
     places = [file.resolve() for file in files]
     for file, place in zip(files, places, strict=True):
         if places.count(place) > 1:
             raise ValueError(f"{file} is given twice")
-    results = {str(file): load_result(file) for file in files}
-    for path in outputs:
-        if path.resolve() in places:
-            raise ValueError(f"{path} is the result itself; choose another --out")
-        check_writable(path)
-    return results
+    results = [load_result(x, partial=True) if partial else load_result(x) for x in files]
+    check_outputs(outputs, inputs=files, input_checksums=checksums_read(results), force=True)
+    names = short_names(str(file.absolute()) for file in files).values()
+    return dict(zip(names, results, strict=True))
+
+
+def checksums_read(results: "Iterable[xr.DataTree]") -> list[str]:
+    """The SHA-256 of each file that the configs behind these results read."""
+    read = [json.loads(result.attrs.get("files", "{}")) for result in results]
+    return [checksum for files in read for checksum in files.values()]
 
 
 def parse_selection(pairs: list[str] | None) -> dict[str, str]:

@@ -75,8 +75,8 @@ def test_separate_results_report_as_one_sweep_of_all_their_methods_would():
         ({"fingerprints": None, "identity.problem.smoothness": "2"}, r"\(problem.smoothness"),
         ({"fingerprints.stream": None, "identity.stream.use": "IID"}, r"\(stream.use"),
         ({"identity.precision": "float64"}, "precision differs"),
-        ({"fingerprints.measures.gap": "00"}, "define the measure 'gap' differently"),
-        ({"fingerprints": None, "identity.measures.gap.use": "x"}, r"\(measures.gap.use"),
+        ({"fingerprints.measures.gap": "00"}, "the measure 'gap' differs"),
+        ({"fingerprints.measures": None, "identity.measures.gap.use": "x"}, r"\(measures.gap.use"),
     ],
 )
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_runs_that_do_not_pair_are_refused_by_the_part(show, changes, message):
 
 
 def test_two_results_that_each_match_a_third_must_match_each_other():
-    changes = [{"fingerprints": None}, {}, {"fingerprints.problem": "00"}]
+    changes = [{"fingerprints.problem": None}, {}, {"fingerprints.problem": "00"}]
     with pytest.raises(ValueError, match=r"result 2 and result 3.*problem"):
         report([run({"a": method()}, change) for change in changes])
 
@@ -110,21 +110,67 @@ def test_runs_with_nothing_to_pair_are_refused(cut, message):
         report([run({"a": data.sel(m=1)}), run({"b": cut(data)})])
 
 
+MY_LOSS = {"identity.problem.loss": {"code": "loss"}}
+
+
 @pytest.mark.parametrize(
-    ("changes", "message"),
+    ("both", "second", "message"),
     [
-        ({"fingerprints": None}, "weaker check was used for problem, stream, measures.gap"),
-        ({"fingerprints.engine": "f", "fingerprints.problem": "00"}, "weaker check"),
-        ({"fingerprints.stream": None}, "weaker check was used for stream:"),
-        ({"fingerprints": None, "identity": None}, "root seed, problem.*could not be checked"),
-        ({"fingerprints.measures.f": "00"}, "'f' differently.*left out"),
+        (MY_LOSS, {"fingerprints.engine": "f", "fingerprints.problem": "00"}, "versions"),
+        (MY_LOSS, {"fingerprints": None}, "versions"),
+        (MY_LOSS | {"fingerprints.problem": None}, {}, "its code has no fingerprint"),
+        ({}, {"fingerprints.engine": "f", "fingerprints.measures.gap": "00"}, "'gap' may differ"),
+        ({}, {"fingerprints": None, "identity": None}, "root seed is not recorded"),
     ],
 )
-def test_what_falls_short_of_a_match_is_said_and_travels_with_the_table(changes, message):
-    with pytest.warns(DepjaxWarning, match=message) as caught:
-        scores = report([run({"a": method()}), run({"b": method()}, changes)])["scores"]
+def test_results_that_cannot_be_checked_are_refused_unless_trusted(both, second, message):
+    results = [run({"a": method()}, both), run({"b": method(2)}, both | second)]
+    with pytest.raises(ValueError, match=f"{message}.*--trust"):
+        report(results)
+    assert report(results, trust=True)["differences"].rows[1][-1] == "higher"
+
+
+def test_trust_does_not_cover_a_known_difference():
+    results = [run({"a": method()}), run({"b": method()}, {"fingerprints.problem": "00"})]
+    with pytest.raises(ValueError, match="the problem differs"):
+        report(results, trust=True)
+
+
+@pytest.mark.parametrize(
+    ("both", "second"),
+    [(MY_LOSS, {"fingerprints.engine": "f"}), ({}, {"fingerprints.stream": None})],
+)
+def test_equal_fingerprints_or_equal_built_in_components_pair_in_silence(both, second):
+    report([run({"a": method()}, both), run({"b": method()}, both | second)])
+
+
+def test_a_further_measure_that_differs_is_left_out_and_the_table_says_so():
+    results = [run({"a": method()}), run({"b": method()}, {"fingerprints.measures.f": "00"})]
+    with pytest.warns(DepjaxWarning, match="'f' is left out") as caught:
+        scores = report(results)["scores"]
     assert f"Warning: {caught[0].message}." in scores.notes
-    assert ("f" in scores.columns) == ("left out" not in message)
+    assert "f" not in scores.columns
+
+
+def test_an_untuned_axis_of_one_method_is_a_setting_for_all():
+    batched = method(shared={"batch": [1, 8]}, noise=0)
+    batched["gap"] = batched["gap"] / batched["batch"]
+    inside = {"identity.methods": {"a": {"size": {"axis": "batch"}}}}
+    plain = method(0.5, noise=0)
+    for results in (
+        run({"b": plain, "a": batched}),
+        [run({"b": plain}), run({"a": batched}, inside)],
+    ):
+        table = report(results)["differences"]
+        assert table.columns[:3] == ["batch", "method", "constants"]
+        assert [(row[0], row[1], row[-1]) for row in table.rows] == [
+            (1, "b", "baseline"),
+            (1, "a", "higher"),
+            (8, "b", "baseline"),
+            (8, "a", "lower"),
+        ]
+    with pytest.raises(ValueError, match="'batch' is tuned in 'b'"):
+        report(run({"a": batched, "b": node(own={"batch": [1, 8]})}))
 
 
 def test_equal_fingerprints_outweigh_a_description():
@@ -180,7 +226,18 @@ def test_the_commands_take_several_files(tmp_path, monkeypatch, capsys):
     assert main(["report", "old.nc", "./old.nc"]) == 1
     assert "given twice" in capsys.readouterr().err
     assert main(["report", "old.nc", "new.nc", "--format", "text", "--out", "new.nc"]) == 1
-    assert "the result itself" in capsys.readouterr().err
+    assert "is an input" in capsys.readouterr().err
+
+
+def test_labels_hold_the_shortest_names_that_tell_the_files_apart(tmp_path, capsys):
+    files = [tmp_path / name for name in ("ann/old/r.nc", "ann/new/r.nc", "ann/new/other.nc")]
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        run({"psgd": method()}).to_netcdf(file, engine="h5netcdf")
+    assert main(["report", *map(str, files), "--format", "latex"]) == 0
+    text = capsys.readouterr().out
+    assert all(f"psgd ({name})" in text for name in ("old/r.nc", "new/r.nc", "other.nc"))
+    assert "ann/" not in text
 
 
 @pytest.mark.parametrize(
@@ -227,5 +284,5 @@ def test_a_released_file_pairs_with_a_part_of_itself():
     part = whole.map_over_datasets(lambda x: x.sel(relaxation_time=4) if x else x)
     with pytest.warns(DepjaxWarning) as caught:
         rows = report([whole, part])["differences"].rows
-    assert "weaker check" in str(caught[0].message)
+    assert ["relaxation_time = 1" in str(one.message) for one in caught].count(True) == 1
     assert [(row[0], row[3] and row[3].estimate) for row in rows] == [(4, None), (4, 0)]

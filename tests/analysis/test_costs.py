@@ -8,7 +8,6 @@ from synthetic import STEPS, bowl, diverge, node, odd_results, result_of, timed
 
 from depjax import plots
 from depjax.analysis import by_method, report, tune
-from depjax.base.checks import DepjaxWarning
 from depjax.cli import main
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -102,7 +101,7 @@ def test_a_cheap_method_may_run_for_longer_in_a_result_of_its_own():
     scores = report(results, x="seconds")["scores"]
     assert column(scores, "gap") == pytest.approx([9000**-0.5, 0.5 * 1000**-0.5])
     short.attrs["device"] = "1 × gpu"
-    with pytest.warns(DepjaxWarning, match="different devices"):
+    with pytest.raises(ValueError, match="different devices"):
         report(results, x="seconds")
 
 

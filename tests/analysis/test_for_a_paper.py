@@ -47,10 +47,8 @@ def tunable(seed):
 def test_samplers_are_tuned_apart_and_paired_within_each_method():
     methods = {"a": tunable(1), "b": tunable(2)}
     names = ["differences", "summary"]
-    with pytest.warns(DepjaxWarning, match="with 4 seeds"):  # so a difference gets plain Student
-        tables = report(
-            result_of(methods), compare="s", baseline="walk", tuning_seeds=6, tables=names
-        )
+    # Four seeds remain, so a difference gets Student's plain interval.
+    tables = report(result_of(methods), compare="s", baseline="walk", tuning_seeds=6, tables=names)
     differences, summary = tables.values()
     assert differences.caption.startswith("Paired against walk")
     assert column(differences, "s") == SAMPLERS * 2
@@ -155,8 +153,7 @@ def test_ties_and_grids_that_diverged_are_not_told_to_extend():
 
 
 def test_one_seed_is_singular_and_promises_no_interval():
-    with pytest.warns(DepjaxWarning, match="one seed"):
-        tables = report(result_of({"a": by_sampler(1, 2, 3, seeds=1)}), compare="s")
+    tables = report(result_of({"a": by_sampler(1, 2, 3, seeds=1)}), compare="s")
     assert "1 seed" in tables["scores"].caption
     assert not any(x in t.caption for t in tables.values() for x in ("1 seeds", "interval"))
 

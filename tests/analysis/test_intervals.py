@@ -60,6 +60,14 @@ def test_the_interval_of_samples_to_reach_covers_too():
     assert 0.92 <= coverage <= 0.985
 
 
+@pytest.mark.parametrize("count", [2, 3, 4, 5, 6, 8])
+@pytest.mark.parametrize("mean", [0, -0.5, 1])
+def test_few_normal_seeds_cover_95_percent_whatever_their_signs(count, mean):
+    found = mean_interval(trials(np.random.default_rng(count).normal(mean, 1, (20_000, count))))
+    coverage = float(((found.low <= mean) & (mean <= found.high)).mean())
+    assert 0.945 <= coverage <= 0.965  # the simulation's own standard error is 0.0015
+
+
 def test_another_level_covers_as_often_as_it_says():
     found = mean_interval(trials(np.random.default_rng(0).normal(0, 1, (TRIALS, 32))), level=0.5)
     assert float(((found.low <= 0) & (found.high >= 0)).mean()) == pytest.approx(0.5, abs=0.05)
@@ -158,8 +166,8 @@ def test_intervals_scale_with_the_values(scale, shift):
         assert float(scaled[name]) / scale == pytest.approx(float(plain[name]))
 
 
-def test_a_positive_measure_gets_a_positive_interval():
-    assert mean_interval(seeds([1e-3, 1e-3, 2e-3, 1e-3, 1e-3, 1.0])).low > 0
+def test_eight_positive_seeds_get_a_positive_interval():
+    assert mean_interval(seeds([1e-3] * 6 + [2e-3, 1.0])).low > 0
 
 
 def test_one_dominant_seed_bounds_the_mean_but_no_ratio_to_it():
@@ -181,11 +189,11 @@ def test_one_seed_gives_no_interval():
     assert np.isnan([found.low, found.high]).all()
 
 
-@pytest.mark.parametrize("broken", [np.inf, np.nan])
+@pytest.mark.parametrize("broken", [np.inf, -np.inf])
 def test_a_diverged_seed_shows_in_its_own_cell_only(broken):
     found = mean_interval(trials([[1, 2, 3], [1, broken, 3]]))
-    assert found.estimate.values.tolist() == [2, np.inf]
-    assert found.low[1] == found.high[1] == np.inf
+    assert found.estimate.values.tolist() == [2, broken]
+    assert found.low[1] == found.high[1] == broken
     assert found.diverged.values.tolist() == [0, 1]
 
 

@@ -47,7 +47,8 @@ def test_a_label_leaves_nothing_active_in_latex(label):
     cell, number = lines[lines.index(r"\midrule") + 1].rsplit(" & ", 1)
     assert number == r"1 \\"
     assert rf"\caption{{{cell}}}" in lines
-    harmless = r"\\[&%$#_{}]|\\text[a-z]+\{\}|\\texttt\{\\char34\}|\$\\(beta|surd)\$|\{[][*-]\}"
+    harmless = r"\\[&%$#_{}]|\\text[a-z]+\{\}|\\texttt\{\\char34\}|\$\\surd\$|"
+    harmless += r"\\ensuremath\{(\\beta|<|>)\}|\{[][*-]\}"
     assert re.fullmatch(r"[A-Za-z0-9 =()+:@/,;]*", re.sub(harmless, "", cell))
 
 
@@ -57,7 +58,8 @@ def test_a_label_leaves_nothing_active_in_latex(label):
         ("50% of a_b & $c", r"50\% of a\_b \& \$c"),
         (r"\input{x}", r"\textbackslash{}input\{x\}"),
         ("[1]--2", "{[}1{]}{-}{-}2"),
-        ("Hölder ε⁴", r"Hölder $\varepsilon$\textsuperscript{4}"),
+        ("Hölder ε⁴", r"Hölder \ensuremath{\varepsilon}\textsuperscript{4}"),
+        ("ρ̂ ą ℝ", r"$\hat{\ensuremath{\rho}}$ {[}U+0105{]} {[}U+211D{]}"),
         ("两", "{[}U+4E24{]}"),
     ],
 )
@@ -105,6 +107,18 @@ def test_an_estimate_shows_enough_digits_to_tell_its_ends_apart(numbers, text):
 def test_the_suffix_picks_the_format(tmp_path, name, format):
     everywhere("ε").save(tmp_path / "new" / name)
     assert (tmp_path / "new" / name).read_text("utf-8") == everywhere("ε").render(format)
+
+
+def test_a_saved_table_replaces_its_own_file_and_no_other(tmp_path):
+    path = tmp_path / "t.md"
+    for label in ("first", "second"):
+        everywhere(label).save(path)
+    path.write_text("my own notes")
+    with pytest.raises(ValueError, match="force"):
+        everywhere("third").save(path)
+    assert path.read_text() == "my own notes"
+    everywhere("third").save(path, force=True)
+    assert "third" in path.read_text()
 
 
 def test_mistakes_are_named(tmp_path):

@@ -1,12 +1,17 @@
 """Ranks, verdicts, the table and the figure, on outcomes whose order is known."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import depjax as dj
 from depjax import plots
 from depjax.arena import figure, tables
 from depjax.arena.contest import HORIZON, JUDGING_SEEDS, LAW, Outcome
+from depjax.arena.entrants import BASELINES
+from depjax.arena.instances import Instance
 from depjax.arena.standings import Standings
+from depjax.arena.tournament import compete
 
 NEW = "my_$rule$"
 SHARED = np.linspace(0.1, 1.9, JUDGING_SEEDS)
@@ -93,3 +98,27 @@ def test_the_figure_has_a_panel_for_each_instance(standings, tmp_path):
     shown = [ax for ax in drawn.axes if ax.get_visible()]
     assert [ax.get_title("left") for ax in shown[2:]] == list("abcde")
     assert [text.get_text() for text in shown[-1].texts] == ["cannot run"] * 2
+
+
+def test_a_reward_is_shown_as_it_is_and_the_highest_ranks_first():
+    outcomes = {("low", "a"): ran(-0.5), ("high", "a"): ran(-0.9)}
+    standings = Standings(["low", "high"], ["a"], outcomes, {"a": None}, None, 36, rewards=["a"])
+    table = tables.summary(standings)
+    assert table.columns[-1] == "a ↑"
+    assert [(row[0], row[-1]) for row in table.rows] == [("high", "0.9"), ("low", "0.5")]
+    assert [row[2].estimate for row in tables.details(standings).rows] == pytest.approx([0.9, 0.5])
+
+
+@pytest.mark.slow
+def test_the_arena_tunes_a_declared_reward_upwards_and_refuses_an_undeclared_one():
+    def reward(problem, law, w):
+        return jnp.exp(-((w - 2) ** 2))
+
+    def standings(measure):
+        problem = dj.Problem(lambda w, x: (w - x) ** 2 / 2, 0.0)
+        instance = Instance(problem, dj.streams.IID([1.0, 3.0]), measure, samples=1000)
+        return compete({"mine": instance}, {"PSGD": BASELINES["PSGD"]}, None, 12, print)
+
+    assert 0.99 < standings(dj.theory.Maximize(reward)).means["estimate"].item() <= 1
+    with pytest.raises(ValueError, match="upwards.*Maximize"):
+        standings(reward)

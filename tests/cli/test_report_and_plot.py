@@ -156,7 +156,7 @@ def test_a_mistake_gets_one_line_and_no_output(usual, arguments, message, capsys
 def test_the_result_is_never_overwritten(usual, command, name, capsys):
     Path(name).write_bytes(Path(usual).read_bytes())
     assert main([command, name, "--out", name]) == 1
-    assert "the result itself" in capsys.readouterr().err
+    assert "is an input" in capsys.readouterr().err
     assert Path(name).read_bytes() == Path(usual).read_bytes()
 
 
