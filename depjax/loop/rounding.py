@@ -8,6 +8,9 @@ remainder to the term, as in Kahan's summation:
 
 The operations after it, such as a projection, compute their values as they are written and pass
 the remainder on. An exact zero or a point on a face therefore stays exact.
+
+On a CPU such a step takes two to three times as long as a plain one, so `judging` tells whether a
+plain step loses anything, and `watching.py` finds the step from which a run needs remainders.
 """
 
 import functools
@@ -18,11 +21,20 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
-from jaxtyping import Array
+from jax.interpreters.partial_eval import dce_jaxpr
+from jaxtyping import Array, ArrayLike
 
 from depjax.base.tracing import bind
 from depjax.loop import routes
 from depjax.loop.routes import Place, Plan
+
+IDLE, SOUND, COARSE, LOSING = range(4)
+"""The verdicts on one step of one array. It is IDLE if nothing is added, and COARSE if the largest
+error is more than ERROR_SHARE of the largest term. It is LOSING if a part is lost that the array's
+movement would not show: a penalty's shrinkage, or half of the term of one of FEW_ENTRIES."""
+ERROR_SHARE = 1 / 64
+FEW_ENTRIES = 16
+"""A larger array, such as a layer with a dead unit, often has an entry that hardly moves."""
 
 
 class _Number(NamedTuple):
@@ -32,8 +44,12 @@ class _Number(NamedTuple):
     remainder: Array | None = None
     is_due: bool = False
     """Whether the remainder is still the last step's, so that the next sum takes it in."""
+    verdict: ArrayLike = IDLE
+    """The worst among the additions so far."""
     unscaled: "tuple[_Number, Array] | None" = None
     """For a product, the number before the latest factors, and their product."""
+    is_derived: bool = False
+    """For a value off the routes, whether it was computed from a sum that has its term already."""
 
     def rest(self) -> Array:
         return jnp.zeros_like(self.value) if self.remainder is None else self.remainder
@@ -66,16 +82,41 @@ def keeping_remainders(
     models = [closed.in_avals[old].update(weak_type=False) for old in olds]
 
     def step(values: list[Array], remainders: list[Array]) -> list[Array]:
-        inputs = list(map(_Number, values))
-        for old, remainder in zip(olds, remainders, strict=True):
-            inputs[old] = _Number(values[old], remainder, is_due=True)
-        outputs = _evaluate(closed, inputs, plan, ())
+        outputs = _follow(closed, plan, values, dict(zip(olds, remainders, strict=True)))
         left = [outputs[new].rest().astype(x.dtype) for new, x in zip(news, models, strict=True)]
         # Beside an infinite value the remainder is NaN, which must not reach the next step's value.
         return [x.value for x in outputs] + [_where(jnp.isfinite(x), x, 0) for x in left]
 
+    return _pruned(jax.make_jaxpr(step)(list(closed.in_avals), models)), kept
+
+
+def judging(closed: ClosedJaxpr, pairs: Sequence[tuple[int, int]]) -> tuple[ClosedJaxpr, list[int]]:
+    """A trace that judges the plain step, and the same indices as `keeping_remainders` gives.
+
+    It has the inputs of the step. For each index it gives a verdict, as an int32.
+    """
+    kept, plan = routes.find_routes(closed.jaxpr, pairs)
+
+    def judge(values: list[Array]) -> list[Array]:
+        zeros = {pairs[index][0]: jnp.zeros_like(values[pairs[index][0]]) for index in kept}
+        outputs = _follow(closed, plan, values, zeros)
+        return [jnp.int32(outputs[pairs[index][1]].verdict) for index in kept]
+
+    return _pruned(jax.make_jaxpr(judge)(list(closed.in_avals))), kept
+
+
+def _pruned(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """Without the remainders or the verdicts, whichever no output needs."""
+    jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
+    return ClosedJaxpr(jaxpr, closed.consts)
+
+
+def _follow(
+    closed: ClosedJaxpr, plan: Plan, values: Sequence[Array], remainders: dict[int, Array]
+) -> list[_Number]:
+    inputs = [_Number(x, remainders.get(i), i in remainders) for i, x in enumerate(values)]
     with jax.numpy_rank_promotion("allow"):
-        return jax.make_jaxpr(step)(list(closed.in_avals), models), kept
+        return _evaluate(closed, inputs, plan, ())
 
 
 def _evaluate(
@@ -92,17 +133,17 @@ def _evaluate(
         place, operands = (*scope, position), list(map(read, equation.invars))
         name, side = equation.primitive.name, plan.get(place)
         if side is None:
-            results = list(map(_Number, _plain(equation, operands)))
+            derived = any(x.is_derived or not (x.remainder is None or x.is_due) for x in operands)
+            results = [_Number(x, is_derived=derived) for x in _plain(equation, operands)]
         elif name == "cond":
             results = _branch(equation, operands, plan, place)
         elif name in routes.CALLS:
             results = _evaluate(routes.bodies(equation)[0], operands, plan, (*place, 0))
-        elif side == -1:
-            [value], target = (
-                _plain(equation, operands),
-                numbers[routes.replacement(equation, makers)],
-            )
-            results = [_Number(value, target.rest() + (target.value - value))]
+        elif (replaced := routes.replacement(equation, makers)) and side == routes.REPLACED:
+            [value], target = _plain(equation, operands), read(replaced)
+            results = [
+                _Number(value, target.rest() + (target.value - value), False, target.verdict)
+            ]
         elif name in routes.SUMS:
             results = [_sum(equation, operands, side)]
         elif name in routes.SCALINGS:
@@ -121,18 +162,26 @@ def _plain(equation: JaxprEqn, operands: Sequence[_Number]) -> list[Array]:
 
 def _branch(equation: JaxprEqn, operands: list[_Number], plan: Plan, place: Place) -> list[_Number]:
     """A `cond` whose branches also give the remainders."""
-    was_due: list[list[bool]] = []
+    bodies = routes.bodies(equation)
 
-    def run(index: int, body: ClosedJaxpr) -> list[tuple[Array, Array | None]]:
-        results = _evaluate(body, operands[1:], plan, (*place, index))
-        was_due.append([x.is_due or x.remainder is None for x in results])
-        is_float = [jnp.issubdtype(aval.dtype, jnp.floating) for aval in body.out_avals]
-        return [(x.value, x.rest() if f else None) for x, f in zip(results, is_float, strict=True)]
+    def run(index: int) -> list[_Number]:
+        return _evaluate(bodies[index], operands[1:], plan, (*place, index))
 
-    branches = [functools.partial(run, *item) for item in enumerate(routes.bodies(equation))]
-    results = lax.switch(operands[0].value, branches)
-    is_due = map(all, zip(*was_due, strict=True))
-    return [_Number(*pair, due) for pair, due in zip(results, is_due, strict=True)]
+    # Every branch is judged, since the one that moves the array may be taken seldom.
+    judged = list(zip(*map(run, range(len(bodies))), strict=True))
+    on_route = [[x for x in found if x.remainder is not None] for found in judged]
+
+    def branch(index: int) -> list[tuple[Array, Array | None]]:
+        results = zip(run(index), on_route, strict=True)
+        return [(x.value, x.rest() if is_followed else None) for x, is_followed in results]
+
+    branches = [functools.partial(branch, index) for index in range(len(bodies))]
+    return [
+        _Number(value, rest, all(x.is_due for x in found), _worst(found))
+        for (value, rest), found in zip(
+            lax.switch(operands[0].value, branches), on_route, strict=True
+        )
+    ]
 
 
 def _sum(equation: JaxprEqn, operands: list[_Number], side: int) -> _Number:
@@ -141,24 +190,49 @@ def _sum(equation: JaxprEqn, operands: list[_Number], side: int) -> _Number:
     if equation.primitive.name == "sub" and side == 0:
         term = -term
     elif equation.primitive.name == "sub":
-        total = _Number(-total.value, -total.rest(), total.is_due)
+        total = total._replace(value=-total.value, remainder=-total.rest())
     if total.is_due:
-        return _add_small(total.value, term + total.rest())
+        value, rest = _add_small(total.value, term + total.rest())
+        return _Number(value, rest, False, jnp.maximum(total.verdict, _judge(term, rest, COARSE)))
+
     # This term can be the larger of the two, as a simplex's shift is: Knuth's TwoSum.
     [value] = _plain(equation, operands)
     taken = value - total.value
-    return _Number(value, total.rest() + ((total.value - (value - taken)) + (term - taken)))
+    error = (total.value - (value - taken)) + (term - taken)
+    # A shift that restores a constraint may rightly be no larger than rounding.
+    restores = operands[1 - side].is_derived and term.size < value.size
+    verdict = total.verdict if restores else jnp.maximum(total.verdict, _judge(term, error, LOSING))
+    return _Number(value, total.rest() + error, False, verdict)
 
 
-def _add_small(value: Array, term: Array) -> _Number:
+def _add_small(value: Array, term: Array) -> tuple[Array, Array]:
     """The sum and its error, which is exact where the term is the smaller of the two."""
     new = value + term
-    return _Number(new, term - (new - value))
+    return new, term - (new - value)
+
+
+def _judge(term: Array, error: Array, if_coarse: int) -> Array:
+    """The verdict on one addition."""
+    term, error = jnp.broadcast_arrays(jnp.abs(term), jnp.abs(error))
+    largest = jnp.max(term, initial=0)
+    verdict = jnp.where(largest > 0, SOUND, IDLE)
+    if term.size <= FEW_ENTRIES:
+        verdict = jnp.where(jnp.any(2 * error > term), LOSING, verdict)
+    is_coarse = jnp.max(error, initial=0) > ERROR_SHARE * largest
+    return jnp.where(is_coarse, if_coarse, verdict).astype(jnp.int32)
+
+
+def _worst(numbers: Sequence[_Number]) -> ArrayLike:
+    verdicts = [x.verdict for x in numbers if isinstance(x.verdict, jax.Array)]
+    return functools.reduce(jnp.maximum, verdicts) if verdicts else IDLE
 
 
 def _excess(name: str, x: Array) -> Array:
-    """By how much 1 + x, 1 − x or exp(x) exceeds 1."""
-    return jnp.expm1(x) if name == "exp" else -jnp.asarray(x) if name == "sub" else jnp.asarray(x)
+    """By how much 1 + x, 1 − x, exp(x) or the constant x exceeds 1."""
+    x = jnp.asarray(x)
+    if name == "exp":
+        return jnp.expm1(x)
+    return {"add": x, "sub": -x, "constant": x - 1}[name]
 
 
 def _product(
@@ -167,10 +241,10 @@ def _product(
     """A product or a quotient. With a factor near 1, it is the addition of a small term.
 
     Factors in a row count as one, since a ball's projection divides by a length and then multiplies
-    by a radius. `excess` is the factor less 1, where that is known more exactly than the factor.
+    by a radius. `excess` is the factor less 1, where the factor is written in that way.
     """
     [plain], number, given = _plain(equation, operands), operands[side], operands[1 - side].value
-    is_quotient = equation.primitive.name == "div"
+    is_quotient, is_shrinkage = equation.primitive.name == "div", excess is not None
     factor = 1 / jnp.asarray(given) if is_quotient else jnp.asarray(given)
     if excess is not None:
         excess, unscaled = (-excess * factor if is_quotient else excess).astype(plain.dtype), None
@@ -179,38 +253,39 @@ def _product(
             number, factor = number.unscaled[0], number.unscaled[1] * factor
         excess, unscaled = factor - 1, (number, factor)
 
-    rest = number.rest() * factor
-    if number.is_due:
-        added = _add_small(number.value, number.value * excess + rest)
-    else:
-        added = _add_small(number.value, number.value * excess)
-        added = _Number(added.value, added.rest() + rest)
-    is_near = (jnp.abs(excess) < 0.25) & jnp.isfinite(added.value)
-    value, rest = _where(is_near, added.value, plain), _where(is_near, added.rest(), rest)
-    return _Number(value, rest, number.is_due, unscaled)
+    term, scaled = number.value * excess, number.rest() * factor
+    value, error = _add_small(number.value, term + scaled if number.is_due else term)
+    rest = error if number.is_due else error + scaled
+    verdict = (
+        jnp.maximum(number.verdict, _judge(term, error, LOSING)) if is_shrinkage else number.verdict
+    )
+    is_near = (jnp.abs(excess) < 0.25) & jnp.isfinite(value)
+    value, rest = _where(is_near, value, plain), _where(is_near, rest, scaled)
+    return _Number(value, rest, number.is_due, verdict, unscaled)
 
 
 def _passed_on(equation: JaxprEqn, operands: list[_Number]) -> list[_Number]:
     """An operation that moves, picks or converts numbers, applied to their remainders too."""
     name, values, first = equation.primitive.name, _plain(equation, operands), operands[0]
     is_due = all(x.is_due for x in operands if x.remainder is not None)
+    verdict = _worst(operands)
     if name in ("max", "min"):
         rests = [_extreme(name, *operands).rest()]
     elif name == "clamp":
         rests = [_extreme("min", _extreme("max", operands[1], first), operands[2]).rest()]
     elif name == "abs":
         rests = [_where(first.value < 0, -first.rest(), first.rest())]
-    elif name == "convert_element_type":
-        narrow = jnp.finfo(values[0].dtype)
-        lost = first.rest()
-        if narrow.bits < jnp.finfo(first.value.dtype).bits:
-            lost += first.value - lax.reduce_precision(first.value, narrow.nexp, narrow.nmant)
-        rests = [lost.astype(values[0].dtype)]
     elif name == "select_n":
         rests = [lax.select_n(first.value, *(x.rest() for x in operands[1:]))]
+    elif name == "convert_element_type":
+        narrow, lost = jnp.finfo(values[0].dtype), first.rest()
+        if narrow.bits < jnp.finfo(first.value.dtype).bits:
+            lost += first.value - lax.reduce_precision(first.value, narrow.nexp, narrow.nmant)
+            verdict = jnp.where(verdict == IDLE, IDLE, LOSING)  # the sum was judged when wider
+        rests = [lost.astype(values[0].dtype)]
     else:
         rests = bind(equation, equation.params, [x.rest() for x in operands])
-    return [_Number(value, rest, is_due) for value, rest in zip(values, rests, strict=True)]
+    return [_Number(*pair, is_due, verdict) for pair in zip(values, rests, strict=True)]
 
 
 def _extreme(name: str, a: _Number, b: _Number) -> _Number:

@@ -16,6 +16,9 @@ Place = tuple[int, ...]
 Plan = dict[Place, int]
 """The operations on a route, each with the operand through which the route enters."""
 
+REPLACED = -1
+"""In place of an operand, for a sum x + (y − x) whose route comes from y."""
+
 SUMS = {"add", "add_any", "sub"}
 SCALINGS = {"mul", "div"}
 CHOICES = {"select_n", "max", "min", "clamp", "concatenate"}
@@ -46,8 +49,8 @@ def find_routes(jaxpr: Jaxpr, pairs: Sequence[tuple[int, int]]) -> tuple[list[in
     """The pairs of an input and an output that are narrow running sums, and their joint plan."""
     inputs = [Reach()] * len(jaxpr.invars)
     for index, (old, _) in enumerate(pairs):
-        dtype = jaxpr.invars[old].aval.dtype  # type: ignore[attr-defined]
-        if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize <= 4:
+        aval = jaxpr.invars[old].aval
+        if is_float(aval) and jnp.finfo(aval).bits <= 32:
             inputs[old] = Reach(frozenset([index]), {index: Route({})})
     outputs = _walk(jaxpr, inputs, ())
     found = {i: outputs[new].routes[i] for i, (_, new) in enumerate(pairs) if i in outputs[new][1]}
@@ -70,6 +73,11 @@ def bodies(equation: JaxprEqn) -> Sequence[ClosedJaxpr]:
     return [params[CALLS[name]]] if name in CALLS else []
 
 
+def is_float(aval: object) -> bool:
+    """Whether a traced value is an array of real floats."""
+    return jnp.issubdtype(getattr(aval, "dtype", int), jnp.floating)
+
+
 def makers_of(jaxpr: Jaxpr) -> dict[Var, JaxprEqn]:
     """The operation that gives each variable."""
     return {variable: equation for equation in jaxpr.eqns for variable in equation.outvars}
@@ -78,7 +86,12 @@ def makers_of(jaxpr: Jaxpr) -> dict[Var, JaxprEqn]:
 def near_one(
     factor: Var | Literal, makers: dict[Var, JaxprEqn]
 ) -> tuple[str, Var | Literal] | None:
-    """For a factor that is written as 1 + x, 1 − x or exp(x), the operation's name and x."""
+    """For a factor that is written as 1 + x, 1 − x or exp(x), the operation's name and x.
+
+    A "constant" that is nearer to 1 than the decay of any usual moment is its own x.
+    """
+    if 0 < abs(_constant(factor) - 1) < 5e-4:
+        return "constant", factor
     if isinstance(factor, Literal) or factor not in makers:
         return None
     name, operands = makers[factor].primitive.name, makers[factor].invars
@@ -123,7 +136,9 @@ def _walk(jaxpr: Jaxpr, inputs: Sequence[Reach], scope: Place) -> list[Reach]:
         elif bodies(equation):
             results = [Reach(sources, routes) for routes in _inside(equation, operands, place)]
         elif (target := replacement(equation, makers)) is not None and read(target).routes:
-            routes = {i: _entered(route, place, -1) for i, route in read(target).routes.items()}
+            routes = {
+                i: _entered(route, place, REPLACED) for i, route in read(target).routes.items()
+            }
             results = [Reach(sources, routes)]
         else:
             routes = _through(equation, operands, place, makers)
@@ -144,7 +159,7 @@ def _through(
 ) -> dict[int, Route]:
     """The routes to the results of one operation."""
     name, result = equation.primitive.name, equation.outvars[0].aval
-    if not jnp.issubdtype(getattr(result, "dtype", int), jnp.floating):
+    if not is_float(result):
         return {}
     if name in MOVES | {"abs", "convert_element_type", "concatenate"}:
         return _joined((operand.routes for operand in operands), place)
@@ -159,7 +174,7 @@ def _through(
                 route = route._replace(is_added_to=True)
             elif name == "mul" or (name == "div" and side == 0):
                 factor = equation.invars[1 - side]
-                if near_one(factor, makers) or 0 < abs(_constant(factor) - 1) < 5e-4:
+                if near_one(factor, makers):
                     route = route._replace(is_added_to=True)
                 elif index not in operands[1 - side].sources and _constant(factor) != 1:
                     route = route._replace(is_scaled=True)

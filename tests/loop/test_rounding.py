@@ -8,7 +8,8 @@ import pytest
 from jax.extend.core import jaxpr_as_fun
 
 import depjax as dj
-from depjax.loop.rounding import keeping_remainders
+from depjax.loop.rounding import judging, keeping_remainders
+from depjax.loop.watching import Watch
 
 STEPS = 20_000
 RATE = 1e-8
@@ -215,3 +216,78 @@ def test_only_the_parameters_get_a_remainder(name):
 def test_tables_and_float64_get_no_remainder(x64):
     table, total = jnp.zeros((5, 4), jnp.float32), jnp.zeros(4)
     assert not rewrite(lambda c, x: (c[0].at[2].set(x), c[1] + x), (table, total), table[0])[1]
+
+
+def switching_step(step, carry, samples, steps, call=10**9):
+    """The step from which a watched run keeps remainders, or None, with calls of this length."""
+    samples, (leaves, structure) = jnp.asarray(samples, float), jax.tree.flatten(carry)
+    closed = jax.make_jaxpr(lambda c, x: step(c, x))(carry, samples[0])
+    judge, kept = judging(closed, [(i, i) for i in range(len(leaves))])
+    judge = jax.jit(jaxpr_as_fun(judge))
+
+    @jax.jit
+    def advance(carry, first, last):
+        return jax.lax.fori_loop(
+            first, last, lambda t, c: step(c, samples[t % len(samples)]), carry
+        )
+
+    watch, t = Watch(), 0
+    while t < steps:
+        if watch.is_due(t):
+            leaves = structure.flatten_up_to(carry)
+            verdicts = judge(*leaves, samples[t % len(samples)])
+            watch = watch.after(t, verdicts, [leaves[i] for i in kept])
+        if watch.is_losing:
+            return t
+        last = min(steps, t + call, watch.next_look(t))
+        carry, t = advance(carry, t, last), last
+    return None
+
+
+def watched(method, start, samples, steps, regularizer=None, **options):
+    start = jnp.asarray(start, float)
+    problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, start, regularizer)
+    carry = start, method.init(problem, start, jnp.asarray(samples[0]))
+
+    def step(carry, x):
+        return method.step(problem, jax.random.key(0), *carry, x)
+
+    return switching_step(step, carry, samples, steps, **options)
+
+
+NOISE = np.random.default_rng(0).normal(size=(4099, 3))
+
+
+def test_steps_of_one_over_t_are_watched_until_they_are_a_few_spacings_long():
+    """The spacing at 100 is 7.6e-6, so the steps stall from about t = 260,000."""
+    arguments = sgd(lambda t: 1 / (t + 1)), 0.0, 100 + NOISE[:, 0], 10**6
+    assert 2_000 < watched(*arguments) < 50_000
+    assert watched(*arguments, call=100) == watched(*arguments)
+
+
+def test_steps_that_are_lost_from_the_start_are_seen_at_once():
+    assert watched(sgd(1e-7), [100.0] * 3, 101 + NOISE, 1000) == 0
+
+
+def test_one_stalled_entry_is_seen_beside_entries_that_move():
+    assert watched(sgd(1e-3), [100.0, 0, 0], [100, 0, 0] + NOISE * [1e-3, 10, 10], 10**4) < 3000
+
+
+def test_a_lost_shrinkage_is_seen_beside_long_steps():
+    assert watched(sgd(1e-3), [2.0] * 3, 2 + NOISE, 1000, dj.L1(1e-5)) == 0
+
+
+def test_the_lost_steps_of_a_method_that_seldom_moves_are_seen():
+    method = dj.methods.MiniBatch(sgd(lambda t: 0.1 / (t + 1) ** 2), batch_size=100)
+    assert watched(method, [100.0] * 3, 100 + NOISE, 10**5) < 20_000
+
+
+@pytest.mark.parametrize("name", ["box", "ball", "simplex", "L1"])
+def test_ordinary_steps_stay_plain(name):
+    samples = np.random.default_rng(0).normal(size=(1001, 30))
+    method = sgd(dj.InverseSqrt(0.1))
+    assert watched(method, np.zeros(30), samples, 30_000, REGULARIZERS[name]()) is None
+
+
+def test_a_sample_that_is_repeated_until_it_is_fitted_leaves_the_steps_plain():
+    assert watched(sgd(0.5), [0.0] * 3, np.repeat(NOISE[:999], 150, axis=0), 10**5) is None
