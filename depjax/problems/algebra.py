@@ -98,7 +98,8 @@ class Equations(NamedTuple):
 
         def room(exponent: float) -> float:
             point = self.solve(math.exp(exponent))
-            return -1.0 if point is None else radius / max(np.linalg.norm(point), radius / 2) - 1
+            length = math.inf if point is None else float(np.linalg.norm(point))
+            return radius / max(length, radius / 2) - 1
 
         free = self.solve()
         if radius == math.inf or (free is not None and np.linalg.norm(free) <= radius):

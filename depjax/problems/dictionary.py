@@ -1,6 +1,6 @@
 """Online dictionary learning, section 4 of the paper, and its two measures."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from depjax.base import Law
 from depjax.base.axis import lift
 from depjax.base.checks import flag, integer, real, require, suggest
+from depjax.base.measures import Minimized
 from depjax.problems.coding import Coder, transposed
 from depjax.problems.divergences import KL, Huber, Squared
 from depjax.problems.means import full_precision
@@ -189,7 +190,7 @@ class DictionaryLearning(Problem):
         return atoms, rows.reshape(-1, self.features)
 
 
-class NormalizedError(eqx.Module):
+class NormalizedError(Minimized):
     """The measure ‖X − θH‖_F / ‖X‖_F of a `DictionaryLearning` problem, as in Figure 1.
 
     X is the stream's law, weighted, and H is coded afresh with the problem's weights. The paper
@@ -203,10 +204,13 @@ class NormalizedError(eqx.Module):
         0.6
     """
 
-    description: ClassVar[str] = "normalised reconstruction error"
+    @property
+    def description(self) -> str:
+        """A label for plots and tables."""
+        return "normalised reconstruction error"
 
     @full_precision()
-    def __call__(self, problem: DictionaryLearning, law: Law, params: Array) -> Array:
+    def __call__(self, problem: DictionaryLearning, law: Law, params: Array) -> Array:  # type: ignore[override]
         rows, weights = law(params)
         codes, _ = _code(self, problem, params, rows)
         rows = jnp.asarray(rows, codes.dtype)
@@ -215,7 +219,7 @@ class NormalizedError(eqx.Module):
         return jnp.sqrt(error / jnp.where(total > 0, total, 1))
 
 
-class CodingResidual(eqx.Module):
+class CodingResidual(Minimized):
     """The largest optimality residual of the codes behind the other measures of a dictionary.
 
     See `DictionaryLearning.code`. Above about 1e-3 the coding problem is too ill-conditioned for
@@ -229,9 +233,12 @@ class CodingResidual(eqx.Module):
         True
     """
 
-    description: ClassVar[str] = "largest coding residual"
+    @property
+    def description(self) -> str:
+        """A label for plots and tables."""
+        return "largest coding residual"
 
-    def __call__(self, problem: DictionaryLearning, law: Law, params: Array) -> Array:
+    def __call__(self, problem: DictionaryLearning, law: Law, params: Array) -> Array:  # type: ignore[override]
         return _code(self, problem, params, law(params)[0])[1].max()
 
 

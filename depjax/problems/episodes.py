@@ -134,5 +134,5 @@ def _only_rows(matrix: csr_array, kept: np.ndarray) -> csr_array:
     return scipy.sparse.diags_array(kept.astype(float)) @ matrix
 
 
-def _name(state: int, labels: Names) -> object:
+def _name(state: int | np.integer, labels: Names) -> object:
     return int(state) if labels is None else labels[state]

@@ -66,10 +66,10 @@ def law_at(law: Law, params: PyTree) -> Table | None:
             "the stream is traced, so the problem cannot be solved under its law; call "
             "problem.under(stream) outside jit, and give the measure that problem's solution"
         )
-    weights = np.asarray(weights, float)
-    if not np.isfinite(weights).all():
+    shares = np.asarray(weights, float)
+    if not np.isfinite(shares).all():
         return None
-    return Table(tuple(map(np.asarray, jax.tree.leaves(samples))), weights / weights.sum())
+    return Table(tuple(map(np.asarray, jax.tree.leaves(samples))), shares / shares.sum())
 
 
 def under_law(problem: Problem, law: Law | None) -> Problem:

@@ -247,7 +247,7 @@ class Moves(BlockStream):
 
     @property
     def relaxation_time(self) -> float | None:
-        """That of the chain."""
+        """The relaxation time of the chain."""
         return self.chain.relaxation_time
 
     def init(self, key: PRNGKeyArray) -> Array:

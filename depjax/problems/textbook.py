@@ -31,7 +31,7 @@ def garnet(
         branching: The number of states that an action can lead to.
         dimension: The number of features.
         discount: γ.
-        radius: That of `PolicyEvaluation`.
+        radius: The radius of the ball that holds θ, as for `PolicyEvaluation`.
         seed: Which process to draw.
 
     Examples:
@@ -58,7 +58,7 @@ def boyan_chain(radius: Any = math.inf) -> PolicyEvaluation:
     leads to the terminal state 0 for −2. The features interpolate between states 12, 8, 4 and 0.
 
     Args:
-        radius: That of `PolicyEvaluation`.
+        radius: The radius of the ball that holds θ, as for `PolicyEvaluation`.
 
     Examples:
         >>> from depjax.problems import boyan_chain
@@ -78,7 +78,7 @@ def sutton_walk(radius: Any = math.inf) -> PolicyEvaluation:
     −1, or at 20 with +1, so V(i) = (i − 10)/10.
 
     Args:
-        radius: That of `PolicyEvaluation`.
+        radius: The radius of the ball that holds θ, as for `PolicyEvaluation`.
 
     Examples:
         >>> from depjax.problems import sutton_walk
@@ -100,7 +100,7 @@ def baird_counterexample(discount: Any = 0.99, radius: Any = math.inf) -> Policy
 
     Args:
         discount: γ.
-        radius: That of `PolicyEvaluation`.
+        radius: The radius of the ball that holds θ, as for `PolicyEvaluation`.
 
     Examples:
         >>> from depjax.problems import baird_counterexample

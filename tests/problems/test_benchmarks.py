@@ -45,6 +45,9 @@ CASES = {
     "policy on the boundary": lambda: PolicyEvaluation(CHAIN, TARGETS, ROWS, 0.5, radius=0.1),
     "off policy": lambda: PolicyEvaluation(CHAIN, ONWARD, ROWS, 0.5, 2, behavior=ONWARD),
     "episodic": lambda: dj.problems.boyan_chain(radius=5),
+    "absorbing": lambda: PolicyEvaluation(
+        np.triu(np.ones((2, 2))) / [[2], [1]], [1, 0], np.eye(2), terminal=1
+    ),
     "baird": dj.problems.baird_counterexample,
     "corrected": lambda: dj.problems.TDC(CASES["off policy"](), ratio=2),
     "linear": dj.problems.LinearApproximation,

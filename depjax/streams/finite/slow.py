@@ -140,5 +140,5 @@ class ScaleMixture(UniformTable):
 
     @property
     def relaxation_time(self) -> Any:
-        """That of the slowest hidden chain."""
+        """The relaxation time of the slowest hidden chain."""
         return lift(lambda scales: 2.0 ** (scales - 1), self.scales)
