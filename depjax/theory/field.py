@@ -1,7 +1,7 @@
 """A problem's mean field over flat float64 parameters. Use all of it under x64."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,6 +13,7 @@ from jaxtyping import Array, PyTree
 from depjax.base import Set
 from depjax.base.tracing import afresh
 from depjax.problems import Problem
+from depjax.theory.directions import over_directions
 
 Table = tuple[PyTree, Array]
 """Samples along a first axis, and their weights."""
@@ -21,7 +22,7 @@ Table = tuple[PyTree, Array]
 def in_float64(tree: PyTree) -> PyTree:
     """`tree` with its floats as float64 arrays."""
 
-    def widen(leaf: Any) -> Any:
+    def widen(leaf: object) -> object:
         is_float = isinstance(leaf, float) or eqx.is_inexact_array(leaf)
         return jnp.asarray(leaf, jnp.float64) if is_float else leaf
 
@@ -57,11 +58,36 @@ class Field:
         self.gradients = compiled(jax.vmap(self._gradient, (None, 0)))
         self.response = compiled(self._response)
         self.curvature = compiled(self._curvature)
-        self.prox = compiled(self._prox)
+        self._prox = compiled(self._prox_of_rows)
+        self._size = len(flat(params))
 
     def tree(self, x: np.ndarray) -> PyTree:
         """A flat vector as parameters of NumPy arrays."""
         return jax.tree.map(np.array, self.unravel(x))
+
+    def prox(self, points: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
+        """The prox of each row. All the `coupled` coordinates must be given the same step."""
+        found = np.empty_like(points)
+        for step in np.unique(steps):
+            found = np.where(steps == step, self._prox(points, step), found)
+        return found
+
+    @functools.cached_property
+    def coupled(self) -> np.ndarray:
+        """For each coordinate, whether its prox depends on another one, as on a ball.
+
+        This is observed at points near and far. Some coordinates of a point are replaced by those
+        of another, in patterns that between them part every pair of coordinates.
+        """
+        rng, found = np.random.default_rng(0), np.zeros(self._size, bool)
+        lengths = np.repeat([1e-8, 1.0, 1e8, 1e30], 8)[:, None]
+        first, second = lengths * rng.normal(size=(2, len(lengths), self._size))
+        ends = self.prox(first, 1.0), self.prox(second, 1.0)
+        for bit in range((self._size - 1).bit_length()):
+            is_first = np.arange(self._size) >> bit & 1 == 1
+            mixed = self.prox(np.where(is_first, first, second), 1.0)
+            found |= (mixed != np.where(is_first, *ends)).any(axis=0)
+        return found
 
     def _gradient(self, x: Array, sample: PyTree) -> Array:
         return ravel_pytree(self._problem.gradient(self.unravel(x), sample))[0]
@@ -74,11 +100,11 @@ class Field:
         return mean
 
     def _linearised(self, data: PyTree, x: Array) -> tuple[Array, Array, Array]:
-        """ḡ, its Jacobian with the change of the law included, and the mean length of G."""
+        """ḡ, its Jacobian with the change of the law included, and the mean of |G|."""
         mean, derivative = jax.linearize(lambda x: self._mean(data, x), x)
         samples, weights = in_float64(self._law(data, self.unravel(x)))
-        lengths = jnp.linalg.norm(jax.vmap(self._gradient, (None, 0))(x, samples), axis=1)
-        return mean, jax.lax.map(derivative, jnp.eye(len(x))).T, weights @ lengths
+        sizes = jnp.abs(jax.vmap(self._gradient, (None, 0))(x, samples))
+        return mean, over_directions(derivative, jnp.eye(len(x))).T, weights @ sizes
 
     def _response(self, x: Array, samples: PyTree, shifts: Array) -> Array:
         """Σ_j A_j·shifts_j, where A_j is the Jacobian of G(·, sample j)."""
@@ -97,21 +123,20 @@ class Field:
                 return self._mean(data, x)
             return self._mean(data, x) + jax.grad(lambda x: regularizer.value(self.unravel(x)))(x)
 
-        def along(pair: tuple[Array, Array]) -> Array:
-            return jax.jvp(lambda x: jax.jvp(drift, (x,), pair[:1])[1], (x,), pair[1:])[1]
+        def along(first: Array, second: Array) -> Array:
+            return jax.jvp(lambda x: jax.jvp(drift, (x,), (first,))[1], (x,), (second,))[1]
 
-        return jax.lax.map(along, (jnp.eye(len(x)), covariance)).sum(axis=0)
+        return over_directions(along, jnp.eye(len(x)), covariance).sum(axis=0)
 
-    def _prox(self, points: Array, step: Array) -> Array:
-        """The prox of each row."""
+    def _prox_of_rows(self, points: Array, step: Array) -> Array:
         prox = self._problem.regularizer.prox
         return jax.lax.map(lambda y: ravel_pytree(prox(self.unravel(y), step))[0], points)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """`function` under `jit`, with NumPy results. No earlier trace of the user's code is used."""
 
-    def anew(*arguments: Any) -> Any:
+    def anew(*arguments: PyTree) -> PyTree:
         with afresh():
             return function(*arguments)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeGuard, TypeVar
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ import scipy.sparse.linalg
 from jaxtyping import PyTree
 from scipy.sparse import csr_array
 
+from depjax.base import Stream
 from depjax.problems.policy import Moves
 from depjax.streams import MarkovChain, Recorded, Reference, Refresh, Spread, StateDependentChain
 from depjax.streams.finite.structure import closed_classes, is_cheap_to_factor, off_diagonal
@@ -20,6 +21,7 @@ from depjax.streams.finite.table import num_rows
 
 _DENSE = 2048  # the most states that are solved as a dense matrix
 _FALLS_APART = "the chain so nearly falls apart that float64 cannot solve (18)"
+Kind = TypeVar("Kind", bound=Stream)
 Solver = Callable[[np.ndarray, bool], np.ndarray]
 """Maps columns f to some x with (I − P)·x = f, or with the transpose if the flag is set."""
 
@@ -74,15 +76,15 @@ class Kernel:
         return solver(off_diagonal(matrix), self.arrive @ self.law)
 
 
-def is_plainly(stream: Any, kind: Any) -> bool:
+def is_plainly(stream: Stream, kind: type[Kind]) -> TypeGuard[Kind]:
     """Whether `stream` is a `kind` that moves as one. A subclass may have its own steps."""
     members = ("init", "noise", "advance", "step", "law")
     return isinstance(stream, kind) and all(
-        getattr(type(stream), name) is getattr(kind, name) for name in members
+        getattr(type(stream), name, None) is getattr(kind, name, None) for name in members
     )
 
 
-def kernel_of(stream: Any, params: PyTree) -> Kernel | None:
+def kernel_of(stream: Stream, params: PyTree) -> Kernel | None:
     """The kernel at `params`, or None for a stream that does not give one."""
     if isinstance(stream, Reference):
         return kernel_of(stream.stream, params)
@@ -109,7 +111,7 @@ def kernel_of(stream: Any, params: PyTree) -> Kernel | None:
     return None
 
 
-def spread_kernel(stream: Any) -> Kernel | None:
+def spread_kernel(stream: Stream) -> Kernel | None:
     """The kernel of a `Spread` whose walk is a Markov chain, or else None.
 
     It has a row for each pair of a walk's state and a row of the table there. Those are not the
@@ -131,11 +133,11 @@ def _of_chain(chain: MarkovChain) -> Kernel:
     return Kernel(chain.law()[0], law, chain.matrix(), np.arange(len(law)), first)
 
 
-def _uniform(stream: Any) -> np.ndarray:
+def _uniform(stream: Refresh | Recorded | StateDependentChain) -> np.ndarray:
     return np.full(num_rows(stream.values), 1 / num_rows(stream.values))
 
 
-def _start(state: Any, default: np.ndarray) -> np.ndarray:
+def _start(state: int | np.ndarray | None, default: np.ndarray) -> np.ndarray:
     return default if state is None else 1.0 * (np.arange(len(default)) == int(state))
 
 
@@ -161,7 +163,7 @@ def _sparse_solver(moves: csr_array, law: np.ndarray) -> Solver:
     can_factor, kept = is_cheap_to_factor(moves), np.arange(n) != flow.argmax()
 
     @functools.cache
-    def factors() -> Any:
+    def factors() -> scipy.sparse.linalg.SuperLU:
         return scipy.sparse.linalg.splu(jumps[kept][:, kept].tocsc())
 
     def solve(values: np.ndarray, transposed: bool) -> np.ndarray:

@@ -10,6 +10,7 @@ from depjax.base import Law
 from depjax.base.conversions import in_precision
 from depjax.base.measures import Measure
 from depjax.problems import Problem
+from depjax.theory import scaled
 from depjax.theory.field import Field, compiled, given
 from depjax.theory.prediction import Prediction
 
@@ -22,10 +23,9 @@ def measure_at_limit(
     The errors are quasi-random normal ones with exactly the covariance C/n, so the mean of a
     quadratic measure is exact. They are laid along the face of the set on which θ* lies.
     """
-    point, (basis, slopes, _) = prediction._point, prediction._face
-    values, vectors = np.linalg.eigh(basis.T @ prediction.covariance @ basis)
-    root = basis / slopes @ (vectors * np.sqrt(values.clip(min=0)))
-    shifts = _normals(len(slopes)) @ root.T
+    point, face = prediction._point, prediction._face
+    root = face.stretched @ scaled.root(face.basis.T @ prediction.covariance @ face.basis)
+    shifts = _normals(face.dimension) @ root.T
     moved = np.vstack([point.moved, *(point.moved + shifts / np.sqrt(n) for n in counts)])
     with in_precision():
         field = Field(problem, prediction.solution, given)

@@ -4,14 +4,15 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 from scipy.sparse import csr_array
 
+from depjax.base import Method, Stream
 from depjax.base.axis import replace
 from depjax.base.checks import integer, warn
 from depjax.base.conversions import in_precision
@@ -33,7 +34,7 @@ _MOST_ENTRIES = 2**26  # of the moments of all rows, which a step holds several 
 
 
 def exact_moments(
-    problem: Problem, stream: Any, method: Any, checkpoints: Sequence[int]
+    problem: Problem, stream: Stream, method: Method, checkpoints: Sequence[int]
 ) -> "xr.Dataset":
     """The mean and covariance of a method's output after any number of samples, with no seeds.
 
@@ -79,6 +80,7 @@ def exact_moments(
     stops = sorted({integer("a checkpoint", n, at_least=0, at_most=2**31 - 1) for n in checkpoints})
     method = replace(as_method(method), lambda *_: float(stops[-1]))
     batch, source = stream.n if isinstance(stream, Batched) else None, source_of(stream)
+    problem = problem.under(source)
     with in_precision():
         kernel = None if isinstance(source, StateDependentChain) else kernel_of(source, None)
         if kernel is None:
@@ -89,7 +91,7 @@ def exact_moments(
         method.check(problem)
         paths, rows = _paths(kernel, batch)
 
-        def dynamics_at(multiple: Any) -> Dynamics:
+        def dynamics_at(multiple: ArrayLike) -> Dynamics:
             return Dynamics(cell_on_rows(problem, kernel, with_rate_times(method, multiple), batch))
 
         steps = np.array(stops) // (batch or 1)

@@ -5,16 +5,17 @@ With it Σ = EᵀDE + WᵀE + EᵀW, and the part of the bias that dependence ca
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from depjax.base import trees
+from depjax.base import Stream, trees
 from depjax.loop.keys import GENERATOR
 from depjax.streams import Shuffle, StateDependentChain, sample
+from depjax.theory import scaled
 from depjax.theory.field import Field, Table, in_float64
 from depjax.theory.kernels import Kernel
 
@@ -23,13 +24,22 @@ RUNS = 32
 
 
 class Noise(NamedTuple):
+    """What the limits need to know about the noise in G."""
+
     covariance: np.ndarray
     """Σ."""
     feedback: np.ndarray
     """Σ_i π_i·∂u(i)/∂θ·ε_i, where u is the noise still to come, for steps of one batch."""
 
+    def semidefinite(self) -> "Noise":
+        """Rounding or sampling can leave a vanishing Σ slightly negative."""
+        if scaled.is_positive(self.covariance, 0):
+            return self
+        root = scaled.root(self.covariance)
+        return self._replace(covariance=root @ root.T)
 
-def exact_noise(field: Field, x: np.ndarray, kernel: Kernel, stream: Any, batch: int) -> Noise:
+
+def exact_noise(field: Field, x: np.ndarray, kernel: Kernel, stream: Stream, batch: int) -> Noise:
     """The noise of a finite chain at the point x."""
     samples = in_float64(kernel.samples)
     noise = field.gradients(x, samples)
@@ -37,6 +47,9 @@ def exact_noise(field: Field, x: np.ndarray, kernel: Kernel, stream: Any, batch:
     masses = kernel.law[:, None] * noise
     past = kernel.past(masses)
     covariance = noise.T @ (masses + 2 * past)
+    # On a cycle, the noise of a whole pass cancels, and rounding is all that would be left.
+    cancels = np.abs(covariance.diagonal()) <= 1e-9 * np.sum(noise * masses, axis=0)
+    covariance[cancels] = covariance[:, cancels] = 0
 
     def over_batch(term: np.ndarray) -> np.ndarray:
         total = term
@@ -49,7 +62,7 @@ def exact_noise(field: Field, x: np.ndarray, kernel: Kernel, stream: Any, batch:
         solution = noise + kernel.future(noise)
         change = jax.jacfwd(lambda x: stream.kernel(field.unravel(x)) @ solution)(jnp.asarray(x))
         feedback = feedback + np.einsum("jab,jb->a", change, over_batch(past + masses))
-    return Noise((covariance + covariance.T) / 2, feedback)
+    return Noise(scaled.symmetric(covariance), feedback).semidefinite()
 
 
 def shuffled_noise(field: Field, x: np.ndarray, stream: Shuffle, batch: int) -> Noise:
@@ -76,7 +89,7 @@ def run_keys(seed: int) -> jax.Array:
     return jax.random.split(jax.random.key(seed, impl=GENERATOR), RUNS)
 
 
-def draw(stream: Any, keys: jax.Array, length: int, params: PyTree) -> Table:
+def draw(stream: Stream, keys: jax.Array, length: int, params: PyTree) -> Table:
     """`length` samples of each run at fixed parameters, after a quarter as many, run by run."""
     runs = jax.vmap(lambda key: sample(stream, key, length + length // 4, params))(keys)
     samples = jax.tree.map(lambda x: x[:, -length:].reshape(-1, *x.shape[2:]), runs)
@@ -88,13 +101,15 @@ def one_run(tree: PyTree, run: int) -> PyTree:
     return trees.row(jax.tree.map(lambda x: x.reshape(RUNS, -1, *x.shape[1:]), tree), run)
 
 
-def choose_window(noise: np.ndarray) -> tuple[int, bool]:
-    """The last lag to sum, and whether the runs are long enough for it.
+def settled_window(noise: np.ndarray) -> int | None:
+    """The last lag to sum, or None if the runs are too short for the sum to have settled.
 
-    It is twice the least power of 2 beyond which no longer sum differs by more than its error, so
-    a weak, slow dependence counts too. It looks at the four largest directions of the noise and
-    the four of its slow part.
+    The window is twice the least power of 2 beyond which no longer sum differs by more than its
+    error, so a weak, slow dependence counts too. A run must be 32 windows long, and its two halves
+    must agree. Of many directions, the four largest and the four slowest are looked at.
     """
+    sizes = np.sqrt(np.mean(noise**2, axis=0))
+    noise = noise / np.where(sizes > 0, sizes, 1)
     runs = noise.reshape(RUNS, -1, noise.shape[1])
     length = runs.shape[1]
     if noise.shape[1] > 8:
@@ -102,14 +117,34 @@ def choose_window(noise: np.ndarray) -> tuple[int, bool]:
         parts = noise, slow.reshape(-1, noise.shape[1])
         runs = runs @ np.hstack([np.linalg.eigh(part.T @ part)[1][:, -4:] for part in parts])
     lags = 2 ** np.arange(int(np.log2(length)) - 1)
-    power = np.abs(np.fft.rfft(runs, 2 * length, axis=1)) ** 2
-    products = np.fft.irfft(power, axis=1)[:, : lags[-1] + 1]
-    sums = np.cumsum(products / (length - np.arange(lags[-1] + 1))[:, None], axis=1)[:, lags]
-    for index, lag in enumerate(lags[:-2]):
-        gains = sums[:, index + 1 :] - sums[:, index, None]
-        if np.all(np.abs(gains.mean(axis=0)) <= 4 * gains.std(axis=0, ddof=1) / np.sqrt(RUNS)):
-            return 2 * int(lag), True
-    return int(lags[-1]), False
+    sums, variance = _sums_to(lags, runs), np.mean(runs**2, axis=(0, 1))
+    for index, lag in enumerate(lags[64 * lags <= length]):
+        # Runs that barely move differ so widely that their spread would excuse any gain. The
+        # error of a Gaussian series that had settled, doubled, is a ceiling on that excuse.
+        height = np.maximum(sums[:, : index + 1].mean(axis=0).max(axis=0), variance)
+        ceiling = 4 * height * np.sqrt(lags[index + 1 :, None] / len(noise))
+        if _is_nothing(sums[:, index + 1 :] - sums[:, index, None], ceiling):
+            early, late = (_sums_to(np.array([2 * lag]), x) for x in np.array_split(runs, 2, 1))
+            return 2 * int(lag) if _is_nothing(late - early) else None
+    return None
+
+
+def _sums_to(lags: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """For each run, the sum of its autocovariances from lag 0 to each of the increasing `lags`."""
+    length, counts = runs.shape[1], runs.shape[1] - np.arange(lags[-1] + 1)
+
+    def of_run(run: np.ndarray) -> np.ndarray:
+        power = np.abs(np.fft.rfft(run, 2 * length, axis=0)) ** 2
+        products = np.fft.irfft(power, axis=0)[: len(counts)]
+        return np.cumsum(products / counts[:, None], axis=0)[lags]
+
+    return np.stack(list(map(of_run, runs)))
+
+
+def _is_nothing(differences: np.ndarray, ceiling: np.ndarray | float = np.inf) -> bool:
+    """Whether the mean over the runs of every entry is within four standard errors of 0."""
+    errors = np.minimum(differences.std(axis=0, ddof=1) / np.sqrt(RUNS), ceiling)
+    return bool(np.all(np.abs(differences.mean(axis=0)) <= 4 * errors + 1e-9))
 
 
 def run_noise(
@@ -127,4 +162,4 @@ def run_noise(
     covariance = noise.T @ (noise / length + 2 * past(lags > 0))
     shifts = past(np.minimum(lags, batch) / batch**2)
     feedback = field.response(x, samples, shifts - shifts.mean(axis=0))
-    return Noise((covariance + covariance.T) / 2, feedback)
+    return Noise(scaled.symmetric(covariance), feedback)

@@ -1,51 +1,64 @@
 """What the asymptotic theory of stochastic approximation says of a problem on a stream."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.linalg
 from jaxtyping import ArrayLike, PyTree
 
-from depjax.base import trees
+from depjax.base import Axis, Method, Stream
 from depjax.base.axis import find_axes
-from depjax.base.checks import integer, real, warn
+from depjax.base.checks import integer, real
 from depjax.base.conversions import in_precision
-from depjax.base.tracing import reads
 from depjax.loop.keys import Use, seed_keys
 from depjax.problems import Problem
-from depjax.streams import Batched, Reference, SelfRepellentWalk, Shuffle, StateDependentChain
-from depjax.streams.sampling import as_block_stream, offers
+from depjax.streams import (
+    Batched,
+    Reference,
+    SelfRepellentWalk,
+    Shuffle,
+    SlowingChain,
+    StateDependentChain,
+)
 from depjax.theory import noise as noises
-from depjax.theory.field import Field, compiled, flat, given, in_float64
-from depjax.theory.fixed_point import Face, FixedPoint, check_attracts, face_at, find
-from depjax.theory.kernels import is_plainly, kernel_of, spread_kernel
-from depjax.theory.noise import RUNS, Noise
+from depjax.theory.asymptotics import Answer, answer_at
+from depjax.theory.estimation import estimated_answer
+from depjax.theory.face import Face, settle
+from depjax.theory.field import Field, flat, given, in_float64
+from depjax.theory.fixed_point import FixedPoint
+from depjax.theory.gaussian import gaussian_answer
+from depjax.theory.kernels import Kernel, is_plainly, kernel_of, spread_kernel
+from depjax.theory.plain_sgd import is_constant_sgd
+
+MOST_PARAMETERS = 2000
+"""The work grows with the cube of this number."""
+MOST_ENTRIES = 10**8
+"""Of the gradients of all states, which are held a few times over."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """What `predict` returns. Points are pytrees like the parameters, and all is NumPy float64.
+    """What `predict` returns: where SGD settles, and how large its error is there.
 
-    Matrices are over the flattened parameters, in `ravel_pytree`'s order.
+    Every number is a NumPy float64. A point is a pytree like the parameters. The rows and columns
+    of a matrix run over the flattened parameters, in the order of `ravel_pytree`.
 
     Attributes:
-        solution: θ*, the fixed point that all the rest concerns.
-        long_run_covariance: Σ, the sum of the noise's autocovariances at θ*.
-        covariance: C, the limit of n·Cov of the averaged iterate after n samples. No method that
-            sees only the stream's gradients does better.
-        last_iterate_covariance: V, the limit of Cov θ_t / α_t, for steps that fall more slowly
-            than 1/t.
-        bias: b, with E θ∞ − θ* ≈ α·b at a constant step α. It is None where θ* is not free in
-            every direction, as on a boundary, and for an estimate on a stream that reads θ.
+        solution: θ*, the fixed point that the other attributes are about.
+        long_run_covariance: Σ, the sum of the autocovariances of the gradient's noise at θ*.
+        covariance: C. After n samples, the average of the iterates has the covariance C/n. No
+            method that sees only the stream's gradients does better.
+        last_iterate_covariance: V. An iterate of plain SGD has the covariance α_t·V, if the steps
+            α_t fall more slowly than 1/t.
+        bias: b. At a constant step α, the mean iterate of plain SGD is about θ* + α·b. Momentum
+            changes the bias, so use `bias_for` beside any other method. The bias is None if the
+            regularizer holds θ* in some direction, and for an estimate on a stream that reads θ.
         free_directions: The number of directions in which the regularizer lets θ* move.
         start: The point from which θ* was found.
-        standard_errors: None if the prediction is exact. For an estimate, the standard error of
-            each entry of the first five attributes by their names, and of tr C as "trace".
+        standard_errors: None if the prediction is exact. For an estimate, this dict has the
+            standard errors of the first five attributes under their names, and the standard error
+            of tr C under "trace".
 
     Examples:
         >>> import depjax as dj
@@ -62,16 +75,39 @@ class Prediction:
     bias: PyTree | None
     free_directions: int
     start: PyTree
-    standard_errors: dict[str, Any] | None
+    standard_errors: dict[str, PyTree] | None
     _point: FixedPoint = dataclasses.field(repr=False)
     _face: Face = dataclasses.field(repr=False)
 
     def samples_for(self, error: float) -> int:
-        """tr C / error², the samples after which the average has this root mean square error."""
-        return math.ceil(np.trace(self.covariance) / real("error", error, above=0) ** 2)
+        """How many samples the average of the iterates needs for this root mean square error.
+
+        The answer is tr C / error².
+
+        Raises:
+            ValueError: If C is 0, as it is under `Shuffle`. The error then falls faster than 1/√n,
+                at a rate that depends on the steps.
+        """
+        error = real("error", error, above=0)
+        if np.all(self.covariance.diagonal() <= (1e-13 * self._point.size) ** 2):
+            raise ValueError(
+                "the 1/n term of the squared error vanishes here, so the theory gives no number of "
+                "samples. That happens when the noise cancels over each pass, as under Shuffle, or "
+                "when no noise can move the solution; read the number off a sweep's curve"
+            )
+        return math.ceil(np.trace(self.covariance) / error**2)
+
+    def bias_for(self, method: Method | Axis) -> PyTree | None:
+        """`bias` if that is this method's bias, and otherwise None.
+
+        The bias holds for a `Gradient` that is seen to take the steps θ ← θ − α·G with a constant
+        α, and for `Averaged` around one. Momentum, adaptive steps, batches and `Romberg` all
+        change the bias. A method with axes must qualify at every value.
+        """
+        return self.bias if is_constant_sgd(method, self.solution) else None
 
     def runs_near(self, points: ArrayLike, radius: float) -> int:
-        """How many runs ended within `radius` of θ*. On a nonconvex problem, not all may.
+        """Count the runs that ended near θ*. On a nonconvex problem, some may end elsewhere.
 
         Args:
             points: The last point of each run, along a first axis: the measure `Parameters` of a
@@ -89,36 +125,45 @@ class Prediction:
 
 
 def predict(
-    problem: Problem, stream: Any, start: PyTree = None, samples: int | None = None, seed: int = 0
+    problem: Problem,
+    stream: Stream,
+    start: PyTree = None,
+    samples: int | None = None,
+    seed: int = 0,
 ) -> Prediction:
-    """Predict where θ ← prox_{αr}(θ − α·G(θ, x)) settles, and with what error.
+    """Predict where SGD settles on this stream, and how large its error is, without a sweep.
 
-    With A the Jacobian of the mean field ḡ at the fixed point θ*, Q a basis of the directions
-    that the regularizer leaves free, and H = QᵀAQ plus the regularizer's curvature,
+    The method is θ ← prox_{αr}(θ − α·G(θ, x)), where G need not be a gradient. Let ḡ be the mean of
+    G, and A its Jacobian at the fixed point θ*. Let Q be a basis of the directions that the
+    regularizer leaves free, and H = QᵀAQ plus the regularizer's curvature. Then
 
         C = SΣSᵀ with S = QH⁻¹Qᵀ,     V = QWQᵀ with HW + WHᵀ = QᵀΣQ,
         b = S·(Σ_i π_i·∂u(i)/∂θ·ε_i − ½·ḡ″[V]),
 
-    where ε is the noise in G and u(i) the sum of the noise still to come from state i. G need not
-    be a gradient. The work is in float64, and JAX's settings stay as they are.
+    where ε is the noise in G, and u(i) is the sum of the noise still to come from state i.
 
-    It is exact for `MarkovChain` and the walks built on it, a `Spread` over such a walk, `Refresh`,
-    `IID`, `Recorded`, `Shuffle`, `StateDependentChain` and the moves of `PolicyEvaluation`. Any
-    other stream is run, and the prediction has `standard_errors`. Under `Batched`, Σ and C are for
-    one sample, and V and b for steps along a batch's mean.
+    The prediction is exact for `MarkovChain` and the walks built on it, a `Spread` over such a
+    walk, `Refresh`, `IID`, `Recorded`, `Shuffle`, `StateDependentChain` and the moves of
+    `PolicyEvaluation`. It is also exact for the two autoregressions, if G is affine in the sample.
+    In any other case, `predict` runs the stream until its estimate has settled, and the prediction
+    has `standard_errors`.
+
+    Under `Batched`, Σ and C are for one sample, while V and b are for steps along a batch's mean.
+    The work is done in float64, and leaves JAX's settings as they are.
 
     Args:
-        problem: Gives G and the regularizer. It needs no `smoothness`.
+        problem: Gives G and the regularizer. It may have up to 2,000 parameters, or up to 500 for
+            an estimate. It needs no `smoothness`.
         stream: The source of the samples.
-        start: θ* is the point that the mean flow reaches from here, so on a nonconvex problem
-            this chooses it. By default it is the problem's start, for seed 0 if that is random.
-        samples: The length of an estimate's 32 runs together. By default it is 2²⁰, or less for
-            more than 16 parameters.
+        start: θ* is the point that the mean flow reaches from here, so on a nonconvex problem the
+            start chooses the solution. The default is the problem's own start, for seed 0.
+        samples: The total length of the 32 runs that an estimate begins with. The default is 2²⁰,
+            or less for more than 16 parameters.
         seed: The seed of those runs.
 
     Raises:
-        ValueError: If there is no fixed point, or it is unstable or singular, or lies on a kink.
-            Also for a `SelfRepellentWalk`, whose memory never fades.
+        ValueError: If the problem has no solution, or the solution is unstable, is not isolated or
+            lies on a kink. Also if the problem is too large, or an estimate does not settle.
 
     Examples:
         >>> import depjax as dj
@@ -128,24 +173,38 @@ def predict(
         (array([[7.]]), array([[3.5]]))
     """
     check_arguments(problem, stream)
-    own = problem.initial(seed_keys(0, np.zeros(1))[0, Use.START])
-    seed = integer("seed", seed, at_least=0, at_most=2**32 - 1)
-    usual = int(np.clip(2**24 // flat(own).size, 2**16, 2**20))
-    length = (usual if samples is None else integer("samples", samples, at_least=2**12)) // RUNS
     batch, stream = stream.n if isinstance(stream, Batched) else 1, source_of(stream)
+    seed = integer("seed", seed, at_least=0, at_most=2**32 - 1)
+    samples = None if samples is None else integer("samples", samples, at_least=2**12)
     _check_forgets(stream)
+    own = problem.initial(seed_keys(0, np.zeros(1))[0, Use.START])
+    if (size := flat(own).size) > MOST_PARAMETERS:
+        raise ValueError(
+            f"predict handles at most {MOST_PARAMETERS:,} parameters, and this problem has "
+            f"{size:,}; predict for a smaller model"
+        )
+    problem = problem.under(stream)
     with in_precision():
         is_fixed = start is None and problem.has_fixed_start
         start = _as_start(problem.init if is_fixed else own if start is None else start, own)
         if is_plainly(stream, Shuffle):
-            return _shuffled(problem, stream, start, batch)
-        kernel = kernel_of(stream, start) or spread_kernel(stream)
-        if kernel is None:
-            return _estimated(problem, stream, start, batch, length, seed)
-        return _exact(problem, stream, start, batch, kernel)
+            answer = _shuffled(problem, stream, start, batch)
+        elif kernel := kernel_of(stream, start) or spread_kernel(stream):
+            answer = _exact(problem, stream, start, batch, kernel)
+        else:
+            exact = gaussian_answer(problem, stream, start, batch)
+            answer = exact or estimated_answer(problem, stream, start, batch, samples, seed)
+        return Prediction(
+            **answer.limits.shaped(answer.field),
+            free_directions=answer.face.dimension,
+            start=answer.field.tree(flat(start)),
+            standard_errors=answer.standard_errors,
+            _point=answer.point,
+            _face=answer.face,
+        )
 
 
-def check_arguments(problem: Any, stream: Any, *others: Any) -> None:
+def check_arguments(problem: Problem, stream: Stream, *others: object) -> None:
     """Refuse what is not one problem and one stream."""
     if axes := find_axes((problem, stream, others)):
         raise ValueError(f"the arguments hold the axes {list(axes)}; give each one value")
@@ -155,20 +214,25 @@ def check_arguments(problem: Any, stream: Any, *others: Any) -> None:
         raise TypeError(f"stream must be a stream, such as dj.IID(values); got {stream!r:.60}")
 
 
-def source_of(stream: Any) -> Any:
+def source_of(stream: Stream) -> Stream:
     """The stream of single samples inside any wrappers."""
     return source_of(stream.stream) if isinstance(stream, Batched | Reference) else stream
 
 
-def _check_forgets(stream: Any) -> None:
-    """A run would miss the self-repellent walk's long, faint negative correlations."""
-    parts = jax.tree.leaves(stream, lambda part: isinstance(part, SelfRepellentWalk))
-    if any(isinstance(part, SelfRepellentWalk) for part in parts):
-        raise ValueError(
-            "a self-repellent walk remembers all its visits, so this theory does not cover it. "
-            "Predict for the Metropolis walk: the part of its Σ that lies between the nodes falls "
-            "by the factor 2·strength + 1"
-        )
+def _check_forgets(stream: Stream) -> None:
+    """Refuse the streams whose memory grows with time, which a run of fixed length would miss."""
+    for part in jax.tree.leaves(stream, lambda x: isinstance(x, SelfRepellentWalk | SlowingChain)):
+        if isinstance(part, SelfRepellentWalk):
+            raise ValueError(
+                "a self-repellent walk remembers all its visits, so this theory does not cover it. "
+                "Predict for the Metropolis walk: the part of its Σ that lies between the nodes "
+                "falls by the factor 2·strength + 1"
+            )
+        if isinstance(part, SlowingChain) and part.exponent > 0:
+            raise ValueError(
+                "a SlowingChain mixes ever more slowly, so its long-run variance is infinite and "
+                "the error does not fall as 1/√n; measure the rate with a sweep"
+            )
 
 
 def _as_start(start: PyTree, model: PyTree) -> PyTree:
@@ -182,173 +246,31 @@ def _as_start(start: PyTree, model: PyTree) -> PyTree:
     return in_float64(jax.tree.unflatten(jax.tree.structure(model), leaves))
 
 
-def _settle(field: Field, data: PyTree, start: PyTree) -> tuple[FixedPoint, Face]:
-    point = find(field, data, flat(start))
-    face = face_at(field, point)
-    check_attracts(field, data, point, face)
-    return point, face
-
-
-class _Limits(NamedTuple):
-    """The first five attributes of a `Prediction`, flat. A bias that is undefined is NaN."""
-
-    solution: np.ndarray
-    long_run_covariance: np.ndarray
-    covariance: np.ndarray
-    last_iterate_covariance: np.ndarray
-    bias: np.ndarray
-
-    def shaped(self, field: Field) -> dict[str, Any]:
-        bias = field.tree(self.bias) if not np.isnan(self.bias).any() else None
-        return self._asdict() | {"solution": field.tree(self.solution), "bias": bias}
-
-
-def _limits(
-    x: np.ndarray,
-    face: Face,
-    noise: Noise,
-    batch: int,
-    curvature: Callable[[np.ndarray], np.ndarray] | None,
-) -> _Limits:
-    basis, sigma = face.basis, noise.covariance
-    sensitivity = basis @ np.linalg.solve(face.stiffness, basis.T)
-    inner = scipy.linalg.solve_continuous_lyapunov(face.stiffness, basis.T @ sigma @ basis)
-    last, bias = _symmetric(basis @ inner @ basis.T) / batch, np.full(len(x), np.nan)
-    if curvature and len(face.slopes) == len(x):
-        bias = sensitivity @ (noise.feedback - curvature(last) / 2)
-    return _Limits(x, sigma, _symmetric(sensitivity @ sigma @ sensitivity.T), last, bias)
-
-
-def _symmetric(matrix: np.ndarray) -> np.ndarray:
-    return (matrix + matrix.T) / 2
-
-
-def _semidefinite(noise: Noise) -> Noise:
-    """Rounding or sampling can leave a vanishing Σ slightly negative."""
-    values, vectors = np.linalg.eigh(noise.covariance)
-    return noise._replace(covariance=noise.covariance - vectors * values.clip(max=0) @ vectors.T)
-
-
-def _prediction(
-    field: Field, start: PyTree, point: FixedPoint, face: Face, limits: _Limits, errors: Any
-) -> Prediction:
-    return Prediction(
-        **limits.shaped(field),
-        free_directions=len(face.slopes),
-        start=field.tree(flat(start)),
-        standard_errors=errors,
-        _point=point,
-        _face=face,
-    )
-
-
-def _exact(problem: Problem, stream: Any, start: PyTree, batch: int, kernel: Any) -> Prediction:
-    is_steered = is_plainly(stream, StateDependentChain)
-    field = Field(problem, start, (lambda _, params: stream.law(params)) if is_steered else given)
-    data = None if is_steered else jax.device_put(in_float64((kernel.samples, kernel.law)))
-    point, face = _settle(field, data, start)
-    kernel = kernel_of(stream, field.unravel(point.x)) if is_steered else kernel
-    noise = _semidefinite(noises.exact_noise(field, point.x, kernel, stream, batch))
-    limits = _limits(point.x, face, noise, batch, lambda v: field.curvature(data, point.x, v))
-    return _prediction(field, start, point, face, limits, None)
-
-
-def _shuffled(problem: Problem, stream: Shuffle, start: PyTree, batch: int) -> Prediction:
-    field, data = Field(problem, start, given), jax.device_put(in_float64(stream.law()))
-    point, face = _settle(field, data, start)
-    noise = noises.shuffled_noise(field, point.x, stream, batch)
-    limits = _limits(point.x, face, noise, batch, lambda v: field.curvature(data, point.x, v))
-    return _prediction(field, start, point, face, limits, None)
-
-
-def _estimated(
-    problem: Problem, stream: Any, start: PyTree, batch: int, length: int, seed: int
-) -> Prediction:
-    """Σ comes from runs. So does ḡ, unless the stream has a law."""
-    keys, source = noises.run_keys(seed), as_block_stream(stream)
-    row, state = trees.row(source.noise(keys[0], 1), 0), source.init(keys[0])
-    is_steered = reads(lambda params: source.advance(row, state, params), start)
-    draw = compiled(lambda params: noises.draw(stream, keys, length, params))
-    drawn = None if is_steered else jax.device_put(draw(start))
-    data: PyTree
-    if offers(stream, "law"):
-        field, data, parts = Field(problem, start, lambda _, p: stream.law(p)), None, [None] * RUNS
-    elif drawn is None:
-        field = Field(problem, start, lambda keys, p: noises.draw(stream, keys, length, p))
-        data, parts = keys, list(keys[:, None])
-    else:
-        field, data = Field(problem, start, given), drawn
-        parts = [noises.one_run((drawn[0], RUNS * drawn[1]), run) for run in range(RUNS)]
-    if is_steered:
-        _check_differentiable(field, data, flat(start))
-    point, face = _settle(field, data, start)
-    if drawn is None:
-        _check_differentiable(field, data, point.x)
-        drawn = jax.device_put(draw(field.unravel(point.x)))
-
-    window, is_long = noises.choose_window(field.gradients(point.x, drawn[0]) - point.mean)
-    runs = [noises.one_run(drawn[0], run) for run in range(RUNS)]
-    found = [noises.run_noise(field, point.x, one, point.mean, window, batch) for one in runs]
-    noise = Noise(*(np.mean(part, axis=0) for part in zip(*found, strict=True)))
-
-    def limits_at(x: np.ndarray, face: Face, noise: Noise, curvature: Callable) -> _Limits:
-        return _limits(x, face, noise, batch, None if is_steered else curvature)
-
-    curvature = functools.partial(field.curvature, data, point.x)
-    limits = limits_at(point.x, face, _semidefinite(noise), curvature)
-    last = limits.last_iterate_covariance
-    sensitivity = face.basis @ np.linalg.solve(face.stiffness, face.basis.T)
-
-    def replicate(part: PyTree, samples: PyTree) -> _Limits:
-        """What one run would give by itself, drawn in to the size of the error of all runs."""
-
-        def drawn_in(whole: Any, own: Any) -> Any:
-            return whole + (own - whole) / math.sqrt(RUNS)
-
-        tilt = field.mean(part, point.x) - point.mean
-        x = point.x - sensitivity @ tilt
-        centre = point.mean + point.jacobian @ (x - point.x)
-        own = noises.run_noise(field, x, samples, centre, window, batch)
-        nearby = point._replace(
-            x=drawn_in(point.x, x),
-            mean=drawn_in(point.mean, centre + tilt),
-            jacobian=drawn_in(point.jacobian, field.linearised(part, x)[1]),
-        )
-        its_face = face_at(field, nearby)
-        # The replicates reach about two standard errors, so twice as far is about four.
-        beyond = point._replace(x=2 * nearby.x - point.x, mean=2 * nearby.mean - point.mean)
-        if {len(its_face.slopes), len(face_at(field, beyond).slopes)} != {len(face.slopes)}:
-            raise ValueError(
-                "the solution lies on a kink of the prox, or too near one for the estimate to "
-                "tell: a constraint or a penalty is active with a multiplier of about zero"
-            )
-
-        def bent(covariance: np.ndarray) -> np.ndarray:
-            its_own = last + (covariance - last) * math.sqrt(RUNS)
-            return drawn_in(0, field.curvature(part, x, its_own))  # only the spread is used
-
-        return limits_at(nearby.x, its_face, Noise(*map(drawn_in, noise, own)), bent)
-
-    replicates = list(map(replicate, parts, runs))
-    spread = _Limits(*(np.std(part, axis=0, ddof=1) for part in zip(*replicates, strict=True)))
-    trace = float(np.std([np.trace(one.covariance) for one in replicates], ddof=1))
-    if not is_long:
-        warn(
-            f"the stream's dependence lasts {window:,} or more steps, too long for runs of "
-            f"{length:,}, so the prediction may be far off; raise samples"
-        )
-        spread, trace = _Limits(*(part + np.inf for part in spread)), np.inf
-    return _prediction(field, start, point, face, limits, spread.shaped(field) | {"trace": trace})
-
-
-def _check_differentiable(field: Field, data: PyTree, x: np.ndarray) -> None:
-    """Autodiff misses how θ changes a stream's discrete choices, which a secant sees."""
-    shift = 1e-2 * (np.abs(x).max() or 1.0) * np.random.default_rng(0).uniform(0.5, 1, len(x))
-    secant = field.mean(data, x + shift) - field.mean(data, x - shift)
-    slopes = [field.linearised(data, x + side * shift)[1] @ shift for side in (-1, 0, 1)]
-    simpson = (slopes[0] + 4 * slopes[1] + slopes[2]) / 3
-    if not np.linalg.norm(secant - simpson) <= 1e-2 * np.linalg.norm(secant):
+def _check_fits(states: int, start: PyTree) -> None:
+    if states * (size := flat(start).size) > MOST_ENTRIES:
         raise ValueError(
-            "this stream's samples jump as the parameters change, so a run does not show how its "
-            "law depends on them; write it as a StateDependentChain, or give it law(params)"
+            f"predict holds a gradient for each state, at most {MOST_ENTRIES:,} numbers, and "
+            f"this is {states:,} states by {size:,} parameters; predict for a subset of the rows"
         )
+
+
+def _exact(problem: Problem, stream: Stream, start: PyTree, batch: int, kernel: Kernel) -> Answer:
+    _check_fits(len(kernel.law), start)
+    if is_plainly(stream, StateDependentChain):
+        field, data = Field(problem, start, lambda _, params: stream.law(params)), None
+        point, face = settle(field, data, start)
+        kernel = kernel_of(stream, field.unravel(point.x)) or kernel
+    else:
+        field = Field(problem, start, given)
+        data = jax.device_put(in_float64((kernel.samples, kernel.law)))
+        point, face = settle(field, data, start)
+    noise = noises.exact_noise(field, point.x, kernel, stream, batch)
+    return answer_at(field, data, point, face, noise, batch)
+
+
+def _shuffled(problem: Problem, stream: Shuffle, start: PyTree, batch: int) -> Answer:
+    field, data = Field(problem, start, given), jax.device_put(in_float64(stream.law()))
+    _check_fits(len(data[1]), start)
+    point, face = settle(field, data, start)
+    noise = noises.shuffled_noise(field, point.x, stream, batch)
+    return answer_at(field, data, point, face, noise, batch)

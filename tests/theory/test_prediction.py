@@ -4,11 +4,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.sparse
 
 import depjax as dj
-from depjax.base.checks import DepjaxWarning
 from depjax.problems import PolicyEvaluation
 from depjax.streams import AutoRegressive, StateDependentChain
 from depjax.theory import poisson_solution, predict
@@ -164,10 +164,24 @@ def test_a_steered_chain_counts_the_change_of_its_law():
     np.testing.assert_allclose(found.covariance, 3 / 4)
 
 
+class Hidden(dj.base.Stream):
+    """An autoregression that `predict` does not know for one."""
+
+    correlation: float
+
+    def init(self, key):
+        return jax.random.normal(key)
+
+    def step(self, key, state, params):
+        a = self.correlation
+        state = a * state + jnp.sqrt(1 - a**2) * jax.random.normal(key)
+        return state, state
+
+
 @pytest.mark.slow
 def test_an_estimate_holds_the_truth_within_its_errors():
     problem = dj.Problem(lambda w, x: jnp.exp(w) - (1 + x.sum()) * w, init=1.0)
-    found = predict(problem, AutoRegressive(0.8), samples=2**18)
+    found = predict(problem, Hidden(0.8), samples=2**18)
     truth = {"solution": 0, "covariance": 9, "last_iterate_covariance": 4.5, "bias": -2.25}
     for name, value in truth.items():
         error = found.standard_errors[name]
@@ -197,12 +211,85 @@ def test_an_estimate_follows_a_stream_that_reads_the_parameters():
 
 
 @pytest.mark.slow
-def test_an_estimate_says_what_its_runs_cannot_tell():
-    with pytest.warns(DepjaxWarning, match="too long for runs"):
-        short = predict(mean_of(), AutoRegressive(0.9999), samples=2**13)
-    assert short.standard_errors["trace"] == np.inf
+def test_an_estimate_is_lengthened_until_it_has_settled():
+    cubic = dj.Problem(lambda w, x: (w - x**3) ** 2 / 2, 0.0)  # x³ = 3·He₁ + He₃
+    found, a = predict(cubic, AutoRegressive(0.99), samples=2**13), 0.99
+    truth = 9 * (1 + a) / (1 - a) + 6 * (1 + a**3) / (1 - a**3)
+    assert abs(found.covariance.item() - truth) < 4 * found.standard_errors["trace"] < truth / 2
+
+
+@pytest.mark.slow
+def test_an_estimate_refuses_what_its_runs_cannot_tell():
+    wide = dj.Problem(lambda w, x: jnp.sum((w - x**3) ** 2) / 2, np.zeros(64))
+    with pytest.raises(ValueError, match=r"has not settled.*samples="):
+        predict(wide, Hidden(0.9999), samples=2**13)
     with pytest.raises(ValueError, match="kink"):
-        predict(mean_of(0.0, dj.NonNegative()), AutoRegressive(0.5), samples=2**14)
+        predict(mean_of(0.0, dj.NonNegative()), Hidden(0.5), samples=2**14)
+    with pytest.raises(ValueError, match="ever more slowly"):
+        predict(mean_of(), dj.streams.SlowingChain([-1.0, 1.0], 0.25))
+
+
+def test_an_autoregression_is_exact_for_a_gradient_that_is_affine_in_the_sample():
+    found = predict(mean_of(), AutoRegressive(0.9999, mean=2.0))
+    assert found.standard_errors is None
+    np.testing.assert_allclose([found.solution, found.covariance.item()], [2, 19_999])
+    linear = dj.Problem(gradient=lambda w, x: (2 + x) * w - x, init=1.0)
+    for batch in (1, 2):  # the coin has the same autocovariances, and only those enter
+        one, other = (predict(linear, dj.Batched(s, batch)) for s in (AutoRegressive(0.75), COIN))
+        np.testing.assert_allclose([one.bias, *one.covariance[0]], [other.bias, 7 / 4])
+
+
+@pytest.mark.slow
+def test_a_vector_autoregression_has_the_series_of_its_autocovariances():
+    a = np.array([[[0.5, 0.4], [0.0, 0.3]], [[0.0, -0.2], [0.3, 0.1]]])
+    noise, mean = np.array([[1.0, 0.3], [0.3, 4.0]]), np.array([1.0, -2.0])
+    responses = [np.zeros((2, 2)), np.eye(2)]
+    for _ in range(300):
+        responses.append(a[0] @ responses[-1] + a[1] @ responses[-2])
+    responses = np.array(responses[1:])
+    ahead = sum(
+        np.einsum("jab,bc,jdc->ad", responses[k:], noise, responses[:-k]) for k in range(1, 200)
+    )
+
+    def gradient(w, x):  # its Jacobian reads the first entry, and its noise is the second
+        return (1 + x[0] - mean[0]) * (w - mean[1]) - (x[1] - mean[1])
+
+    stream = dj.streams.VectorAutoRegressive(a, noise, mean)
+    found, total = predict(dj.Problem(gradient=gradient, init=0.0), stream), responses.sum(axis=0)
+    np.testing.assert_allclose(found.solution, mean[1])
+    np.testing.assert_allclose(found.covariance, (total @ noise @ total.T)[1, 1])
+    np.testing.assert_allclose(found.bias, -ahead[0, 1])
+
+
+@pytest.mark.parametrize(
+    ("problem", "stream"),
+    [
+        (mean_of(), dj.streams.Shuffle([1.0, 3.0, 5.0])),
+        (mean_of(), dj.streams.Recorded([0.1, 0.3, 0.5, 7.7])),
+        (mean_of(3.0, dj.Box(-1, 1)), COIN),
+        (dj.Problem(lambda w, x: (x * w - x / 3) ** 2, 0.0), dj.IID([0.1, 0.7, 1.3])),
+    ],
+    ids=["shuffle", "cycle", "vertex", "interpolation"],
+)
+def test_there_is_no_number_of_samples_where_the_leading_term_vanishes(problem, stream):
+    with pytest.raises(ValueError, match="1/n term"):
+        predict(problem, stream).samples_for(0.01)
+
+
+def test_the_bias_is_given_only_for_the_method_that_has_it():
+    found = predict(dj.Problem(gradient=lambda w, x: (2 + x) * w - x, init=1.0), COIN)
+    sgd = dj.Gradient(dj.sgd, learning_rate=dj.Axis("step", [0.01, 0.1]))
+    for method in sgd, dj.methods.Averaged(optax.sgd(0.1)), dj.heavy_ball(0.1, beta=1.0):
+        assert found.bias_for(method) == pytest.approx(-3 / 2)
+    others = [
+        dj.Gradient(dj.heavy_ball, learning_rate=0.1, beta=dj.Axis("beta", [1.0, 0.5])),
+        optax.sgd(0.1, momentum=0.9),
+        optax.adam(0.1),
+        dj.sgd(dj.InverseSqrt(0.1)),
+        dj.methods.MiniBatch(sgd, 2),
+        dj.methods.Romberg(sgd),
+    ]
+    assert [found.bias_for(method) for method in others] == [None] * len(others)
 
 
 def test_the_start_chooses_among_the_wells():
