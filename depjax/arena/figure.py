@@ -1,17 +1,18 @@
 """The arena's figure: ranks, errors over the statistical limit, and the performance profile."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from depjax import plots
 from depjax.arena.standings import Standings
 from depjax.arena.tables import marked
-from depjax.plots.text import literal
+from depjax.plots.margins import NOTE_LOOK
+from depjax.plots.text import literal, wrapped
 
 _COLUMNS = 4
 _LOWEST, _HIGHEST = 0.1, 1e4
@@ -22,7 +23,8 @@ def draw(standings: Standings) -> Figure:
     """Ranks and the profile above, and a panel for each instance below."""
     rows, height = math.ceil(len(standings.instances) / _COLUMNS), 0.17 * len(standings.methods)
     sizes = [max(height + 0.9, 2.6), rows * (height + 0.75)]
-    figure, first = plots.subplots(figsize=(9.5, sum(sizes)))
+    notes = wrapped(literal(" ".join(_notes(standings))), 9, NOTE_LOOK["fontsize"])
+    figure, first = plots.subplots(figsize=(9.5, sum(sizes) + 0.15 * len(notes.splitlines())))
     first.remove()
     grid = figure.add_gridspec(2, height_ratios=sizes)
     above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
@@ -35,7 +37,21 @@ def draw(standings: Standings) -> Figure:
         _draw_errors(panels.pop(0), standings, instance)
     for unused in panels:
         unused.set_visible(False)
+    if notes:
+        figure.supxlabel(notes, **NOTE_LOOK)
     return figure
+
+
+def _notes(standings: Standings) -> Iterator[str]:
+    """What the daggers, the dashed lines and the arrows mean."""
+    if informed := [method for method in standings.order if standings.is_informed(method)]:
+        facts = sorted({fact for method in informed for fact in standings.knows(method)})
+        yield (
+            f"† Reads more than the samples ({', '.join(facts)}), so it can beat the statistical "
+            "limit, and does not set the least error."
+        )
+    if any(standings.unit(instance) for instance in standings.instances):
+        yield "Dashed lines mark a ratio of 1, and an arrow is a ratio beyond the panel."
 
 
 def _style(standings: Standings, method: str) -> dict[str, Any]:
@@ -43,7 +59,7 @@ def _style(standings: Standings, method: str) -> dict[str, Any]:
         return {"color": "black", "linestyle": "-", "marker": "o", "linewidth": 2.4, "zorder": 4}
     baselines = [label for label in standings.methods if label != standings.new]
     style = plots.method_style(method, baselines) | {"linewidth": 1.1}
-    return style | {"color": "#8C510A"} if style["color"] == "#000000" else style
+    return style | {"color": "#C9A800"} if style["color"] == "#000000" else style
 
 
 def _label_rows(ax: Axes, standings: Standings) -> None:
@@ -76,20 +92,36 @@ def _draw_ranks(ax: Axes, standings: Standings) -> None:
 
 
 def _draw_profile(ax: Axes, standings: Standings) -> None:
-    handles = []
+    widest = _widest_factor(standings)
     for place, method in enumerate(standings.order):
         ratios, style = np.maximum(standings.profile(method), 1), _style(standings, method)
-        x = np.sort(np.concatenate([[1, _HIGHEST], ratios[ratios < _HIGHEST]]))
+        x = np.sort(np.concatenate([[1, widest], ratios[ratios < widest]]))
         share = np.searchsorted(ratios, x, side="right") / max(len(ratios), 1)
         apart = 0.004 * (len(standings.methods) / 2 - place)  # so that equal curves all show
-        ax.step(x, share + apart, where="post", markersize=3, markevery=slice(1, -1), **style)
-        handles.append(Line2D([], [], **style))
-    labels = [literal(marked(standings, method)) for method in standings.order]
-    ax.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5))
-    ax.set(xscale="log", xlim=(0.93, _HIGHEST / 10), ylim=(-0.05, 1.05))
-    ax.set(title="Performance profile", ylabel="share of instances within the factor")
-    ax.set_xlabel("factor over the least error of a method without †")
-    ax.xaxis.set_major_formatter("{x:g}")
+        label = literal(marked(standings, method))
+        look = {"markersize": 3, "markevery": slice(1, -1), "label": label, **style}
+        ax.step(x, share + apart, where="post", **look)
+    ax.figure.legend(*ax.get_legend_handles_labels(), loc="outside right center")
+    ax.set(xscale="log", xlim=(widest**-0.015, widest), ylim=(-0.05, 1.05))
+    ax.set(title="Performance profile", ylabel="share of instances\nwithin the factor")
+    has_daggers = any(map(standings.is_informed, standings.methods))
+    whose = " of a method without †" if has_daggers else ""
+    ax.set_xlabel(f"factor over the least error{whose}")
+    steps = [1, 1.2, 1.5, 2, 3, 5, 7] if widest < 8 else [1, 2, 5] if widest < 300 else [1]
+    ticks = [tick for tick in np.outer(10 ** np.arange(5), steps).flat if tick <= widest]
+    ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    ax.set_xticks([], minor=True)
+
+
+def _widest_factor(standings: Standings) -> float:
+    """Just past the last step of the profiles, but a straggler does not squeeze the others."""
+    last_steps = {}
+    for method in standings.methods:
+        ratios = standings.profile(method)
+        last_steps[method] = ratios[ratios < _HIGHEST].max(initial=1)
+    usual = np.median(list(last_steps.values()))
+    shown = [x for method, x in last_steps.items() if x <= 5 * usual or method == standings.new]
+    return max(float(max(shown)) ** 1.08, 2)
 
 
 def _draw_errors(ax: Axes, standings: Standings, instance: str) -> None:

@@ -18,6 +18,7 @@ def command(
     tune: selection.Tune = True,
     tuning_seeds: selection.TuningSeeds = None,
     maximize: selection.Maximize = False,
+    minimize: selection.Minimize = False,
     select: selection.Select = None,
     compare: selection.Compare = None,
     kind: Annotated[
@@ -40,6 +41,14 @@ def command(
         ),
     ] = None,
     share_y: Annotated[bool, typer.Option(help="Give panels of one kind the same y-range.")] = True,
+    ylim: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="LOW HIGH", help="The measure's range. An end may be auto."),
+    ] = None,
+    xlim: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="LOW HIGH", help="The range of the cost in convergence panels."),
+    ] = None,
     notes: selection.Notes = True,
     out: Annotated[
         Path | None,
@@ -50,12 +59,19 @@ def command(
     x: selection.Cost = "samples",
     predict: selection.Predict = None,
     overrides: selection.Overrides = None,
+    partial: selection.Partial = False,
+    trust: selection.Trust = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace files that depjax did not write.")
+    ] = False,
 ) -> None:
     """Draw results: convergence, sensitivity to the step constant, and heat maps."""
-    from depjax.base.files import write_atomically
+    from depjax.base.files import check_outputs, write_outputs
     from depjax.plots import plot_result, style
     from depjax.plots.figures import render
 
+    if maximize and minimize:
+        raise ValueError("--maximize and --minimize contradict each other; give one of them")
     out = out or file[-1].parent
     if out.is_dir() or not out.suffix:
         name = "+".join(path.stem for path in file)
@@ -64,7 +80,8 @@ def command(
         paths = [out]
     else:
         raise ValueError(f"--out must be a folder or end in .pdf, .png or .svg; got {out}")
-    results = selection.load_results(file, paths)
+    results = selection.load_results(file, paths, partial)
+    check_outputs(paths, force=force)
     with style():
         figure = plot_result(
             results,
@@ -73,7 +90,7 @@ def command(
             criterion=criterion,
             tuned=tune,
             tuning_seeds=tuning_seeds,
-            maximize=maximize,
+            maximize=maximize if maximize or minimize else None,
             select=selection.parse_selection(select),
             band=None if band == "none" else band,
             x=x,
@@ -82,11 +99,23 @@ def command(
             width=None if width is None else _inches(width),
             share_y=share_y,
             notes=notes,
+            xlim=_limits("--xlim", xlim),
+            ylim=_limits("--ylim", ylim),
+            trust=trust,
         )
-        contents = [render(figure, path.suffix[1:].lower()) for path in paths]
-    for path, content in zip(paths, contents, strict=True):
-        write_atomically(path, content)
-        print(path)
+        contents = {path: render(figure, path.suffix[1:].lower()) for path in paths}
+    write_outputs(contents, inputs=file, force=force)
+    print(*paths, sep="\n")
+
+
+def _limits(flag: str, ends: tuple[str, str] | None) -> tuple[float | None, float | None] | None:
+    if ends is None:
+        return None
+    try:
+        low, high = (None if end == "auto" else float(end) for end in ends)
+    except ValueError:
+        raise ValueError(f"{flag} takes two numbers, or auto; got {' '.join(ends)}") from None
+    return low, high
 
 
 def _inches(width: str) -> float:

@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.collections import Collection, LineCollection, PolyCollection
 from matplotlib.transforms import Transform
+from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
 
 from depjax.analysis.intervals import mean_interval
+from depjax.analysis.results import is_maximized
 from depjax.base.checks import suggest
 
 _AROUND_MEAN = {"interval": "95% confidence band", "sd": "±1 standard deviation", "range": "range"}
@@ -44,13 +47,15 @@ def band_text(band: str | None, seeds: int) -> str:
 def summarise(values: xr.DataArray, band: str | None) -> tuple[np.ndarray, ...]:
     """The curve and the band's ends, which are NaN where they cannot be drawn.
 
-    The upper end of a quantile band is +inf where it falls among the diverged runs.
+    The curve is infinite where runs have diverged, and NaN where a run has no reading. An end of
+    a quantile band is infinite where it falls among the diverged runs.
     """
-    table = values.transpose("seed", ...).values
+    table, worst = values.transpose("seed", ...).values, worst_value(values)
+    table = np.where(np.isinf(table), worst, table)
     with np.errstate(all="ignore"):
-        middle = np.where((table == np.inf).any(axis=0), np.inf, np.sum(table / len(table), axis=0))
+        middle = np.where(np.isinf(table).any(axis=0), worst, np.sum(table / len(table), axis=0))
         if ends := percentiles(band):
-            ranked = np.sort(table, axis=0)
+            ranked = np.where(np.isnan(table).any(axis=0), np.nan, np.sort(table, axis=0))
             middle, low, high = (_percentile(ranked, share) for share in (50, *ends))
         elif band == "interval":
             interval = mean_interval(values)
@@ -59,15 +64,21 @@ def summarise(values: xr.DataArray, band: str | None) -> tuple[np.ndarray, ...]:
             low, high = middle - table.std(axis=0, ddof=1), middle + table.std(axis=0, ddof=1)
         else:
             low, high = table.min(axis=0), table.max(axis=0)
-    drawn, is_open = np.isfinite(middle) & ~np.isnan(low), (high == np.inf) & bool(ends)
+    drawn = np.isfinite(middle) & ~np.isnan(low) & ~np.isnan(high)
     low, high = (
-        np.where(drawn, end, np.nan) for end in (clip(low), np.where(is_open, high, clip(high)))
+        np.where(drawn, np.where(np.isinf(end) & bool(ends), end, clip(end)), np.nan)
+        for end in (low, high)
     )
     return np.where(np.isfinite(middle), clip(middle), middle), low, high
 
 
+def worst_value(values: xr.DataArray) -> float:
+    """What a diverged run reads: −inf if the measure is maximised, and +inf if it is not."""
+    return -np.inf if is_maximized(values) else np.inf
+
+
 def _percentile(ranked: np.ndarray, percent: float) -> np.ndarray:
-    """NumPy's default, which itself gives NaN beside +inf."""
+    """NumPy's default percentile. NumPy's own function gives NaN beside an infinity."""
     place, weight = divmod(round((len(ranked) - 1) * percent / 100, 9), 1)
     below = ranked[int(place)]
     return (1 - weight) * below + weight * ranked[int(place) + 1] if weight else below
@@ -79,39 +90,45 @@ def clip(values: np.ndarray) -> np.ndarray:
 
 
 def draw_band(
-    ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, color: Any, joined: bool
+    ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, color: ColorType, joined: bool
 ) -> None:
-    """Shade between the ends, or draw a bar at each x. An end at +inf is the panel's top edge."""
-    is_open = high == np.inf
+    """Shade between the ends, or draw a bar at each x. An infinite end is the panel's edge."""
+    is_open = np.isinf(low) | np.isinf(high)
+    closed = np.where(is_open, np.nan, [low, high])
     if joined:
-        ax.fill_between(x, low, np.where(is_open, np.nan, high), color=color, alpha=0.2, lw=0)
+        band: Collection = ax.fill_between(x, *closed, color=color, alpha=0.2, lw=0)
     else:
-        ax.vlines(x, low, np.where(is_open, low, high), color=color, alpha=0.4, linewidth=3)
+        band = ax.vlines(x, *closed, color=color, alpha=0.4, linewidth=3)
+    band.set_transform(_NearThePanel(ax, reach=20))  # a PDF cannot hold a corner at 1e30
     if not is_open.any():
         return
-    x, high = np.asarray(ax.convert_xunits(x), float), np.minimum(high, 1e200)
-    look: Any = {"color": color, "transform": _UpToTheTop(ax)}
+    x = np.asarray(ax.convert_xunits(x), float)
+    finite_end = np.where(np.isinf(low), high, low)
+    ax.update_datalim(np.stack([x, finite_end], axis=1)[is_open])
+    low, high = np.clip([low, high], -1e200, 1e200)
+    look: Any = {"color": color, "transform": _NearThePanel(ax, reach=0)}
     if joined:
         steps = (is_open[:-1] | is_open[1:]) & np.isfinite(low[:-1] + low[1:])
         stretches = np.flatnonzero(np.diff(steps, prepend=False, append=False)).reshape(-1, 2)
         below, above = np.stack([x, low], axis=1), np.stack([x, high], axis=1)
         shapes = [np.vstack([below[i : j + 1], above[i : j + 1][::-1]]) for i, j in stretches]
-        rest: Any = PolyCollection(shapes, alpha=0.2, linewidth=0, **look)
+        rest: Collection = PolyCollection(shapes, alpha=0.2, linewidth=0, **look)
     else:
         bars = [[(x[i], low[i]), (x[i], high[i])] for i in np.flatnonzero(is_open)]
         rest = LineCollection(bars, alpha=0.4, linewidth=3, **look)
     ax.add_collection(rest, autolim=False)
-    ax.update_datalim(np.stack([x, low], axis=1)[is_open])
 
 
-class _UpToTheTop(Transform):
-    """From data to the display, with whatever lies above the panel moved to its top edge."""
+class _NearThePanel(Transform):
+    """From data to the display, with every point moved to within `reach` heights of the panel."""
 
     input_dims = output_dims = 2
 
-    def __init__(self, ax: Axes) -> None:
+    def __init__(self, ax: Axes, reach: float) -> None:
         super().__init__()
-        self._ax = ax
+        self._ax, self._reach = ax, reach
 
-    def transform_non_affine(self, values: Any) -> np.ndarray:
-        return self._ax.transData.transform(np.minimum(values, [np.inf, max(self._ax.get_ylim())]))
+    def transform_non_affine(self, values: ArrayLike) -> np.ndarray:
+        box, points = self._ax.bbox, self._ax.transData.transform(values)
+        margin = self._reach * box.height
+        return np.clip(points, [-np.inf, box.y0 - margin], [np.inf, box.y1 + margin])

@@ -13,7 +13,6 @@ from depjax.measures.confidence import Interval
 from depjax.plots.figures import axes_or_new
 from depjax.plots.margins import add_note
 from depjax.plots.text import literal
-from depjax.plots.ticks import space_log_labels
 
 _GUIDE: Any = {"color": "#555555", "linestyle": "--", "linewidth": 0.9, "zorder": 1.8}
 
@@ -57,7 +56,6 @@ def plot_coverage(
     ax.fill_between(samples, low, high, color=curve.get_color(), alpha=0.2, linewidth=0)
     ax.axhline(measure.level, **_GUIDE)
     ax.set(xlabel="samples", ylabel="coverage")
-    space_log_labels(ax)
     add_note(ax, f"share of {counted(values.sizes['seed'], 'seed')}, 95% confidence band")
     return ax
 

@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib as mpl
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -76,8 +77,8 @@ def style() -> Iterator[None]:
 class _Figure(Figure):
     """A figure that embeds its fonts whenever it is saved, under any settings."""
 
-    def draw(self, renderer: Any) -> None:
-        for ax in self.axes:  # setting a scale brings matplotlib's labels back
+    def draw(self, renderer: RendererBase) -> None:
+        for ax in self.axes:
             space_log_labels(ax)
         super().draw(renderer)
 

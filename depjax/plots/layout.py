@@ -57,7 +57,7 @@ def lay_out(
     with style(), mpl.rc_context({} if width is None else _IN_PRINT):
         figure, axes = subplots(len(rows), columns, (whole, (tall + 1) * len(rows)), squeeze=False)
         leaders: dict[int, Axes] = {}
-        aside: list[str] = []
+        drawn: list[tuple[Axes, str]] = []
         for row, (group, panels) in zip(axes, rows, strict=True):
             for ax, (title, draw) in zip(row, panels, strict=False):
                 if share_y and id(group) in leaders:
@@ -65,14 +65,17 @@ def lay_out(
                 if draw(ax).get_legend():
                     leaders.setdefault(id(group), ax)
                     add_legend(ax, room)
-                _fit_texts(ax, title, room, tall)
-                if (note := note_of(ax)) and not notes:
-                    aside += note.get_text().replace(r"\$", "$").split("\n")
-                    note.remove()
-                elif note:
-                    note.set_text(wrapped(note.get_text(), _width(ax, room), note.get_fontsize()))
+                drawn.append((ax, title))
             for ax in row[len(panels) :]:
                 ax.remove()
+        aside: list[str] = []
+        for ax, title in drawn:  # only now, since a panel may change the notes of its neighbours
+            _fit_texts(ax, title, room, tall)
+            if (note := note_of(ax)) and not notes:
+                aside += note.get_text().replace(r"\$", "$").split("\n")
+                note.remove()
+            elif note:
+                note.set_text(wrapped(note.get_text(), _width(ax, room), note.get_fontsize()))
         if heading:
             figure.suptitle(
                 wrapped(literal(heading), whole - 0.2, mpl.rcParams["figure.titlesize"])

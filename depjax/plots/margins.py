@@ -6,7 +6,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
-from matplotlib.text import Annotation
+from matplotlib.text import Text
 from matplotlib.transforms import Bbox, BboxBase
 
 from depjax.plots.text import inches, wrapped
@@ -59,7 +59,15 @@ def add_note(ax: Axes, text: str) -> None:
         note.set_text(f"{note.get_text()}\n{text}")
 
 
-def note_of(ax: Axes) -> Annotation | Any:
+def remove_note(ax: Axes, words: str) -> None:
+    """Take the lines that hold `words` out of the small print."""
+    if note := note_of(ax):
+        note.set_text("\n".join(line for line in note.get_text().split("\n") if words not in line))
+        if not note.get_text():
+            note.remove()
+
+
+def note_of(ax: Axes) -> Text | None:
     """The small print of a panel, or None."""
     return next((artist for artist in ax.texts if artist.get_gid() == "note"), None)
 

@@ -5,13 +5,12 @@ import json
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
 
-from depjax.analysis.combining import Results, align, combine
+from depjax.analysis.combining import Results, align, combine, named_results
 from depjax.analysis.costs import final, priced
+from depjax.analysis.partial import is_partial
 from depjax.analysis.results import (
     by_method,
     own_axes,
@@ -25,10 +24,12 @@ from depjax.base.checks import suggest
 from depjax.plots.curves import plot_band
 from depjax.plots.figures import axes_or_new
 from depjax.plots.margins import add_legend, add_note
-from depjax.plots.palette import method_style, value_style
+from depjax.plots.palette import method_style, shade, value_style
+from depjax.plots.scales import Limits, set_limits
 from depjax.plots.text import literal
 
 MOST_CURVES = 8
+PARTIAL = "Partial result: the sweep has not finished"
 _LOOK = "look of the curve"
 
 
@@ -40,20 +41,24 @@ def plot_convergence(
     band: str | None = "interval",
     x: str = "samples",
     compare: str | None = None,
+    xlim: Limits | None = None,
+    ylim: Limits | None = None,
 ) -> Axes:
     """Draw each method's mean against samples or another cost, with its band, and a legend below.
 
-    Tune the result or select from it first. An axis that remains gives a curve for each of its
-    values, in shades of the method's colour, up to eight a method. `ax.legend()` moves the legend.
+    Tune the result first, or select from it. If a method still has an axis, each value of that
+    axis gets a curve, up to eight curves for a method. Call `ax.legend()` to move the legend.
 
     Args:
-        result: A sweep's result, or several, as for `depjax.analysis.report`.
+        result: A sweep's result, or several results, as for `depjax.analysis.report`.
         ax: The axes to draw on; by default new ones.
-        measure: By default the first scalar measure that is not optimistic.
-        band: As for `plot_band`.
-        x: "samples", or a cost of a timed sweep, such as "seconds", whose mean over seeds is used.
-        compare: A shared axis, such as the sampler, whose values are drawn as methods are. The
-            result must then be one method's, such as `tuned["psgd"]`.
+        measure: The measure to draw; by default the first scalar one that is not optimistic.
+        band: The band around each curve, as for `plot_band`.
+        x: "samples", or a cost of a timed sweep, such as "seconds". A cost is averaged over seeds.
+        compare: A shared axis, such as the sampler. Each of its values gets a curve, and `result`
+            must then hold one method only, as `tuned["psgd"]` does.
+        xlim: The low and the high end of the x-axis. An end that is None follows the data.
+        ylim: The same for the y-axis.
 
     Examples:
         >>> import xarray as xr
@@ -62,7 +67,7 @@ def plot_convergence(
         >>> plot_convergence(xr.DataTree.from_dict({"psgd": data}), subplots()[1]).get_ylabel()
         'gap'
     """
-    result = _together(result, measure, x)
+    unfinished, result = holds_partial(result), _together(result, measure, x)
     methods = by_method(result)
     axis = pick_axis(methods, pick_measure(next(iter(methods.values())), measure), compare)
     methods = by_method(priced(result, x))
@@ -73,6 +78,7 @@ def plot_convergence(
                 "let plot_result draw a panel for each"
             )
         methods = unfolded(next(iter(methods.values())), axis)
+    ax = _panel(ax, xlim, ylim, unfinished)
     return _draw(methods, dict.fromkeys(methods, "samples"), ax, measure, band)
 
 
@@ -83,16 +89,21 @@ def plot_sensitivity(
     axis: str | None = None,
     measure: str | None = None,
     band: str | None = "interval",
+    xlim: Limits | None = None,
+    ylim: Limits | None = None,
 ) -> Axes:
     """Draw each method's mean at the last checkpoint against an axis, such as the step constant.
 
     Args:
-        result: As for `plot_convergence`. Other axes give several curves, as they do there.
+        result: As for `plot_convergence`. If a method has a further axis, each of its values gets
+            a curve.
         ax: The axes to draw on; by default new ones.
-        axis: The horizontal axis; a method without it is left out. By default, each method's first
-            numeric axis of its own.
-        measure: By default the first scalar measure that is not optimistic.
-        band: As for `plot_band`.
+        axis: The name of the horizontal axis. A method without that axis is left out. The default
+            is each method's first numeric axis of its own.
+        measure: The measure to draw; by default the first scalar one that is not optimistic.
+        band: The band around each curve, as for `plot_band`.
+        xlim: The low and the high end of the x-axis. An end that is None follows the data.
+        ylim: The same for the y-axis.
 
     Examples:
         >>> import xarray as xr
@@ -111,9 +122,23 @@ def plot_sensitivity(
             f"no axis {axis!r}" if axis else "no numeric axis of a method's own, so name an axis"
         )
         raise ValueError(f"the result has {cause}{suggest(axis or '', sorted(known))}")
-    ax = axes_or_new(ax)
+    ax = _panel(ax, xlim, ylim, holds_partial(result))
     ax.set_xlabel(ax.get_xlabel() or literal(", ".join(dict.fromkeys(found.values()))))
     return _draw(methods, found, ax, measure, band)
+
+
+def holds_partial(results: Results) -> bool:
+    """Whether one of `results` holds only the readings so far of an unfinished sweep."""
+    trees = named_results(results).values()
+    return any(isinstance(tree, xr.DataTree) and is_partial(tree) for tree in trees)
+
+
+def _panel(ax: Axes | None, xlim: Limits | None, ylim: Limits | None, unfinished: bool) -> Axes:
+    ax = axes_or_new(ax)
+    set_limits(ax, xlim, ylim)
+    if unfinished:
+        add_note(ax, PARTIAL)
+    return ax
 
 
 def _together(result: Results, measure: str | None, x: str) -> xr.DataTree:
@@ -126,7 +151,8 @@ def unfolded(data: xr.Dataset, axis: str) -> dict[str, xr.Dataset]:
     """One method's runs at each value of `axis`, as if each were a method named by that value."""
     grid, parts = data[axis], {}
     ordered = grid.dtype.kind in "iuf"
-    for index, rank in enumerate(grid.values.argsort().argsort() if ordered else range(grid.size)):
+    ranks = grid.values.argsort().argsort() if ordered else range(grid.size)
+    for index, rank in enumerate(ranks):
         name, look = value_label(grid[index]), value_style(rank, grid.size, ordered)
         parts[name] = data.isel({axis: index}).assign_attrs({"label": name, _LOOK: look})
     return parts
@@ -148,11 +174,10 @@ def step_axis(data: xr.Dataset) -> str | None:
 def _draw(
     methods: dict[str, xr.Dataset],
     along: dict[str, str],
-    ax: Axes | None,
+    ax: Axes,
     measure: str | None,
     band: str | None,
 ) -> Axes:
-    ax = axes_or_new(ax)
     for label, dim in along.items():
         data = methods[label]
         values = data[pick_measure(data, measure)]
@@ -169,9 +194,16 @@ def _draw(
             curve = values.isel(dict(zip(loose, cell, strict=True)))
             setting = {name: curve[name] for name in tuned if curve[name].size == 1}
             setting |= {d: values[d][i] for d, i in zip(loose, cell, strict=True)}
-            remarks = [setting_text(setting), f"against {dim}" * (len(set(along.values())) > 1)]
+            unchosen = [name for name, value in setting.items() if value.isnull().all()]
+            remarks = [setting_text({k: x for k, x in setting.items() if k not in unchosen})]
+            remarks += [f"no {name} chosen" for name in unchosen]
+            if len(set(along.values())) > 1:
+                remarks.append(f"against {dim}")
             remark = ", ".join(filter(None, remarks))
-            look = _shade(look_of(label, methods), number, len(cells))
+            if len(along) == 1 < len(cells):  # no other method needs the colours
+                look = value_style(number, len(cells), ordered=True)
+            else:
+                look = shade(look_of(label, methods), number, len(cells))
             plot_band(
                 curve, ax, label=f"{label} ({remark})" if remark else label, band=band, **look
             )
@@ -179,12 +211,3 @@ def _draw(
             add_note(ax, literal(tuning_text(data)))
     add_legend(ax)
     return ax
-
-
-def _shade(look: dict[str, Any], number: int, count: int) -> dict[str, Any]:
-    """The method's colour from light to full, with a marker for each of its curves."""
-    if count == 1:
-        return look
-    white = 0.65 * (1 - number / (count - 1))
-    color = tuple((1 - white) * np.array(to_rgb(look["color"])) + white)
-    return look | {"color": color, "marker": "os^vDPX*"[number]}

@@ -26,16 +26,19 @@ from depjax.analysis.results import (
 from depjax.base.checks import flag, real, suggest
 from depjax.base.imports import deferred
 from depjax.plots.bands import percentiles
-from depjax.plots.heatmap import color_scale, plot_heatmap, seed_mean
+from depjax.plots.heatmap import color_scale, first_means, plot_heatmap, seed_mean
 from depjax.plots.layout import COLUMNS, NARROWEST, Panel, lay_out
 from depjax.plots.methods import (
     MOST_CURVES,
+    PARTIAL,
+    holds_partial,
     look_of,
     plot_convergence,
     plot_sensitivity,
     step_axis,
     unfolded,
 )
+from depjax.plots.scales import Limits, checked_limits
 
 if TYPE_CHECKING:
     from depjax.analysis import limits
@@ -61,7 +64,7 @@ def plot_result(
     criterion: str | None = None,
     tuned: bool = True,
     tuning_seeds: int | None = None,
-    maximize: bool = False,
+    maximize: bool | None = None,
     select: Mapping[str, Any] | None = None,
     band: str | None = "interval",
     x: str = "samples",
@@ -70,32 +73,47 @@ def plot_result(
     width: float | None = None,
     share_y: bool = True,
     notes: bool = True,
+    xlim: Limits | None = None,
+    ylim: Limits | None = None,
+    trust: bool = False,
 ) -> Figure:
-    """One figure with the plots that suit a result: what `depjax plot` saves.
+    """Draw one figure with the plots that suit a result. This is what `depjax plot` saves.
 
-    Convergence (tuned, on held-out seeds) and sensitivity get a panel for up to four values of the
-    first shared axis. Each method with two axes gets a heat map. An axis that a panel has no room
-    for is held at its middle value, which the panel's title states.
+    The figure has three kinds of panel. Convergence shows each tuned method on the held-out seeds.
+    Sensitivity shows the last reading against a constant. A heat map shows the last reading of a
+    method that has two axes.
+
+    A setting is an axis that is not tuned: an axis of the problem or of the stream, or one with
+    `tune=False`. Up to four values of the first setting get panels of their own. Any other axis
+    that a panel has no room for is held at its middle value, which the panel's title states.
 
     Args:
-        result: A sweep's result, or several, as for `depjax.analysis.report`.
-        measure: By default the first scalar measure that is not optimistic.
+        result: A sweep's result, or several results, as for `depjax.analysis.report`. The figure
+            of a partial result says so in its title.
+        measure: The measure to draw; by default the first scalar one that is not optimistic.
         kinds: Some of "convergence", "sensitivity" and "heatmap"; by default all that apply.
         criterion: The measure that tunes; by default `measure`.
         tuned: If false, the convergence panels show several values of each method's constant.
-        tuning_seeds: How many seeds tune; by default half.
-        maximize: Whether a larger criterion is better.
-        select: One value for some axes, or for `method`. One for `samples` ends the runs there.
-        band: As for `plot_band`.
-        x: The cost, as for `depjax.analysis.report`. Curves run against its mean, and tuning,
-            sensitivity and heat maps are at an equal budget of it.
-        predict: As for `depjax.analysis.report`. The convergence panels get the statistical limit.
-        compare: A shared axis, such as the sampler. Up to eight of its values share a panel as
-            curves, each tuned by itself, and each method gets panels of its own.
-        width: The figure's exact width in inches, such as 3.25 for a journal's column, with fonts
-            of 7 and 8 points. `kinds` is then convergence alone by default.
+        tuning_seeds: How many seeds tune; by default half of them.
+        maximize: True if a larger criterion is better, and False if a smaller one is. The default
+            follows the direction that the result stores.
+        select: One value for each of some axes, or for `method`. A value for `samples` ends the
+            runs at that checkpoint.
+        band: The band around each curve, as for `plot_band`.
+        x: The cost, as for `depjax.analysis.report`. The curves are drawn against the mean cost.
+            Tuning, sensitivity and heat maps compare the runs at an equal cost.
+        predict: The problem, stream and measures, as for `depjax.analysis.report`. The convergence
+            panels then show the statistical limit.
+        compare: A setting, such as the sampler. Each method gets a panel, in which up to eight
+            values of the setting are curves. Each value is tuned separately.
+        width: The figure's exact width in inches, such as 3.25 for a journal's column. The fonts
+            then have 7 and 8 points, and the default of `kinds` is convergence alone.
         share_y: Whether panels of one kind have the same y-range.
-        notes: If false, warnings and small print are left out, and go to standard error instead.
+        notes: If false, warnings and small print go to standard error and not into the figure.
+        xlim: The low and the high end of the x-axis of the convergence panels. An end that is
+            None follows the data.
+        ylim: The same for the measure, on every y-axis and on the colour scale of the heat maps.
+        trust: Whether to compare results whose agreement cannot be checked.
 
     Examples:
         >>> import xarray as xr
@@ -112,13 +130,24 @@ def plot_result(
         if not NARROWEST <= width <= 40:
             raise ValueError(f"width is in inches, from {NARROWEST} to 40; got {width:g}")
     share_y, notes = flag("share_y", share_y), flag("notes", notes)
+    xlim, ylim = checked_limits("xlim", xlim), checked_limits("ylim", ylim)
     is_median = percentiles(band) is not None
     tunes = tuned and set(kinds or KINDS) != {"heatmap"}
     whole, best, name, axis, small_print = prepare(
-        result, measure, criterion, tunes, tuning_seeds, maximize, select, x, compare
+        result,
+        measure,
+        criterion,
+        tunes,
+        tuning_seeds,
+        bool(maximize),
+        select,
+        x,
+        compare,
+        minimize=maximize is False,
+        trust=trust,
     )
     first = next(iter(by_method(whole).values()))
-    options = {"measure": name, "band": band}
+    options = {"measure": name, "band": band, "ylim": ylim}
     shared = [dim for dim in shared_dims(first, name) if first.sizes[dim] > 1 and dim != axis]
     limit = None
     if predict is not None:
@@ -130,12 +159,16 @@ def plot_result(
         counts = counts[_spread(len(counts), 12)]
         found = limits.statistical_limit(result, predict, first, name, counts.tolist())
         limit, small_print = found["limit"], small_print + found.attrs["notes"]
-        small_print += ["Note: the limit bounds the mean; a median may lie below it."] * is_median
+        if is_median:
+            small_print.append("Note: the limit bounds the mean; a median may lie below it.")
+    small_print += _withheld(whole, best, name)
     views = _compared(whole, best, axis, small_print)
     makers: dict[str, Callable[[View], dict[Any, list[Panel]]]] = {
-        "convergence": lambda view: {"": _convergence(view.best, shared, options, limit, axis)},
+        "convergence": lambda view: {
+            "": _convergence(view.best, shared, options | {"xlim": xlim}, limit, axis)
+        },
         "sensitivity": lambda view: _sensitivity(view.whole, view.best, shared, options),
-        "heatmap": lambda view: {"": _heatmaps(view.whole, name)},
+        "heatmap": lambda view: {"": _heatmaps(view.whole, name, ylim)},
     }
     groups: list[list[Panel]] = []
     for kind in dict.fromkeys(kinds or KINDS):
@@ -148,7 +181,15 @@ def plot_result(
             raise ValueError(f"a {kind} plot needs a method with {needed} of two or more values")
         groups += filter(None, alike.values())
     pinned = setting_text({d: first[d][0] for d in shared_dims(first, name) if first.sizes[d] == 1})
-    return lay_out(groups, pinned, small_print, width, share_y, notes)
+    heading = "; ".join(filter(None, [PARTIAL if holds_partial(result) else "", pinned]))
+    return lay_out(groups, heading, small_print, width, share_y, notes)
+
+
+def _withheld(whole: xr.DataTree, best: xr.DataTree, measure: str) -> list[str]:
+    """The reasons for the readings, and for the choices of a constant, that are missing."""
+    drawn = [data[measure] for result in (whole, best) for data in by_method(result).values()]
+    reasons = [x.attrs["withheld"] for x in drawn if "withheld" in x.attrs and x.isnull().any()]
+    return [f"Withheld: {reason.rstrip('.')}." for reason in dict.fromkeys(reasons)]
 
 
 def _compared(
@@ -200,9 +241,9 @@ def _panels(
     first, held = next(iter(methods.values())), []
     for label, data in methods.items():
         varied = [name for name in own_axes(data) if data.sizes[name] > 1]
-        cell = _hold(data, [name for name in varied if name not in free(data)])
-        held += [f"{label}: {_text(data, cell)}"] * bool(cell)
-        methods[label] = data.isel(cell)
+        if cell := _hold(data, [name for name in varied if name not in free(data)]):
+            held.append(f"{label}: {_text(data, cell)}")
+            methods[label] = data.isel(cell)
     panels: list[Panel] = []
     for index in _spread(first.sizes[shared[0]], COLUMNS) if shared else [0]:
         cell = dict.fromkeys(shared[:1], index) | _hold(first, shared[1:])
@@ -279,20 +320,22 @@ def _sensitivity(
     return groups | {"shared": singles}
 
 
-def _heatmaps(result: xr.DataTree, measure: str) -> list[Panel]:
-    maps = {}
+def _heatmaps(result: xr.DataTree, measure: str, limits: Limits) -> list[Panel]:
+    maps, starts = {}, []
     for label, data in by_method(result).items():
         axes = [*_first_axis(data), *shared_dims(data, measure), *own_axes(data)]
         varied = [dim for dim in dict.fromkeys(axes) if data.sizes[dim] > 1]
         if len(varied) >= 2:
             cell = _hold(data, varied[2:])
+            starts.append(first_means(data[measure].isel(cell)))
             values = final(data[measure].isel(cell))
             values = values.squeeze([dim for dim in axes if values.sizes.get(dim) == 1])
             title = [label, budget_text(data.isel(cell)), _text(data, cell)]
             maps["; ".join(filter(None, title))] = values.transpose("seed", varied[1], varied[0])
     if not maps:
         return []
-    norm = color_scale(np.ma.concatenate([seed_mean(x.values).ravel() for x in maps.values()]))
+    means = np.ma.concatenate([seed_mean(x.values).ravel() for x in maps.values()])
+    norm = color_scale(means, np.concatenate(starts), limits)
     return [
         Panel(title, functools.partial(plot_heatmap, x, norm=norm)) for title, x in maps.items()
     ]

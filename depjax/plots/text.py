@@ -1,14 +1,13 @@
 """Text that is drawn as it was written, and that fits its room."""
 
 import re
+import textwrap
+from typing import Any
 
 from matplotlib import font_manager
 from matplotlib.textpath import text_to_path
 
 from depjax.analysis.escaping import printable
-
-# Between words but not around "=", then after "=", around a number, and anywhere.
-_BREAKS = (r"(?<= )(?<!= )(?!= )", r"(?<= )(?!= )", r"(-?\d[\d.,]*(?:e[-+]?\d+)?)", r"(\\\$|.)")
 
 
 def literal(text: object) -> str:
@@ -28,24 +27,29 @@ def inches(text: str, size: float | str, math: bool = False) -> float:
 
 def wrapped(text: str, room: float, size: float | str) -> str:
     """`text` in lines of at most `room` inches. "c = 0.3" stays on one line if it can."""
-    lines = []
-    for paragraph in text.split("\n"):
-        if inches(paragraph, size) <= room:
-            lines.append(paragraph)
-            continue
-        line = ""
-        for piece in _pieces(paragraph, room, size):
-            if line and inches((line + piece).rstrip(), size) > room:
-                lines.append(line.rstrip())
-                line = ""
-            line += piece
-        lines.append(line)
-    return "\n".join(lines)
+    return "\n".join(_wrapped_line(line, room, size) for line in text.split("\n"))
 
 
-def _pieces(text: str, room: float, size: float | str, depth: int = 0) -> list[str]:
-    """`text` cut at the best kind of break that makes each piece fit."""
-    if depth == len(_BREAKS) or inches(text.rstrip(), size) <= room:
-        return [text]
-    parts = filter(None, re.split(_BREAKS[depth], text))
-    return [piece for part in parts for piece in _pieces(part, room, size, depth + 1)]
+def _wrapped_line(text: str, room: float, size: float | str) -> str:
+    length = inches(text, size)
+    if length <= room:
+        return text
+    # textwrap may break at a vertical tab, and never breaks at a no-break space.
+    words = text.replace(" = ", "\xa0=\xa0").split(" ")
+    marked = " ".join(_with_breaks(word, room, size) for word in words)
+    keep: Any = {"replace_whitespace": False, "break_long_words": False, "break_on_hyphens": False}
+    for width in range(int(1.15 * len(marked) * room / length) + 1, 0, -1):
+        text = "\n".join(textwrap.wrap(marked, width, **keep))
+        text = text.replace("\v", "").replace("\xa0", " ")
+        if inches(text, size) <= room:
+            break
+    return text
+
+
+def _with_breaks(word: str, room: float, size: float | str) -> str:
+    """`word` with places to break, if it is wider than `room`. A number stays whole."""
+    if inches(word, size) <= room:
+        return word
+    if "\xa0" in word:
+        return " ".join(_with_breaks(part, room, size) for part in word.split("\xa0"))
+    return "\v".join(re.findall(r"-?\d[\d.,]{0,12}(?:e[-+]?\d+)?|\\\$|.", word))

@@ -1,53 +1,58 @@
-"""Tick labels that keep clear of each other."""
+"""Ticks where the values are, with labels that keep clear of each other."""
 
-from typing import Any
-
+import matplotlib as mpl
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatterSciNotation
+from matplotlib.ticker import (
+    FixedFormatter,
+    FixedLocator,
+    LogFormatterSciNotation,
+    LogLocator,
+    NullLocator,
+)
 
+from depjax.analysis.rounding import axis_texts
 from depjax.plots.text import inches
 
-
-class _Spaced(LogFormatterSciNotation):
-    """Minor labels such as 2×10³, less those that would touch a neighbour."""
-
-    def format_ticks(self, values: Any) -> list[str]:
-        labels, axis = super().format_ticks(values), self.axis
-        if not any(labels):
-            return labels
-        return _thinned(axis, values, labels)
+MOST_TICKS = 10
 
 
-def _thinned(axis: Any, values: Any, labels: list[str]) -> list[str]:
-    ax, upright = axis.axes, axis.axis_name == "y"
-    size = axis.get_minor_ticks(1)[0].label1.get_fontsize()
-    low, high = sorted(axis.get_view_interval())
+def tick_at_values(ax: Axes, values: np.ndarray) -> None:
+    """Put the ticks of the x-axis at the sorted `values`, if they are few."""
+    if not 0 < len(values) <= MOST_TICKS:
+        if isinstance(ax.xaxis.get_major_locator(), _AtValues) and ax.get_xscale() == "linear":
+            ax.set_xscale("linear")  # which brings the usual ticks back
+        return
+    is_whole = np.all(values == values.round()) and np.abs(values).max() < 1e6
+    labels = axis_texts(xr.DataArray(values.astype(int) if is_whole else values, dims="x"))
+    places = ax.xaxis.get_transform().transform(values)
+    # The data take nine tenths of the panel, whose width is known only roughly before the layout.
+    room = 0.9 * ax.bbox.width / ax.figure.dpi
+    places = room * (places - places[0]) / ((places[-1] - places[0]) or 1)
+    size, end = mpl.rcParams["xtick.labelsize"], -np.inf
+    for index, place in enumerate(places):
+        half = inches(labels[index], size) / 2 + 0.025
+        if place - half < end:
+            labels[index] = ""
+        else:
+            end = place + half
+    ax.xaxis.set_major_locator(_AtValues(values.tolist()))
+    ax.xaxis.set_major_formatter(FixedFormatter([text.replace("-", "−") for text in labels]))
+    ax.xaxis.set_minor_locator(NullLocator())
 
-    def span(value: float, label: str) -> tuple[float, float]:
-        share = np.log(value / low) / np.log(high / low)
-        middle = share * (ax.bbox.height if upright else ax.bbox.width) / ax.figure.dpi
-        half = (size / 72 if upright else inches(label, size, math=label.startswith("$"))) / 2
-        return middle - half - 0.03, middle + half + 0.03
 
-    majors = [value for value in axis.get_majorticklocs() if low <= value <= high]
-    taken = list(map(span, majors, axis.get_major_formatter().format_ticks(majors)))
-    for index, (value, label) in enumerate(zip(values, labels, strict=True)):
-        if label and low <= value <= high:
-            start, end = span(value, label)
-            if any(start < right and left < end for left, right in taken):
-                labels[index] = ""
-            else:
-                taken.append((start, end))
-    return labels
+class _AtValues(FixedLocator):
+    """Ticks that `tick_at_values` has set, as opposed to the user's own."""
 
 
 def space_log_labels(ax: Axes) -> None:
-    """Let matplotlib's own minor labels on logarithmic axes give way where they would overlap."""
-    for axis in (ax.xaxis, ax.yaxis):
-        is_usual = type(axis.get_minor_formatter()) is LogFormatterSciNotation
-        if axis.get_scale() == "log" and is_usual and getattr(axis, "isDefault_minfmt", False):
-            axis.set_minor_formatter(_Spaced(getattr(axis.get_transform(), "base", 10)))
+    """Label a short logarithmic x-axis at 2 and 5 only, since matplotlib's 3 and 4 overlap."""
+    low, high = ax.get_xbound()
+    if ax.get_xscale() == "log" and ax.xaxis.isDefault_minloc and high < 10 * low:
+        ax.xaxis.set_minor_locator(LogLocator(subs=(2, 5)))
+        if ax.xaxis.isDefault_minfmt:
+            ax.xaxis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(2, 1)))
 
 
 def slant_long_names(ax: Axes) -> None:

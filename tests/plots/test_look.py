@@ -52,6 +52,35 @@ def test_colour_blind_readers_can_tell_the_methods_apart(vision):
         assert distance > 10 or a["linestyle"] != b["linestyle"], (first, second)
 
 
+def apart(first, second, vision="normal"):
+    return np.linalg.norm(seen(first, vision) - seen(second, vision))
+
+
+def test_built_in_methods_and_five_others_all_have_clearly_different_colours():
+    labels = [*"abcde", *PAPER, *BASELINES]
+    colors = [plots.method_style(label, labels)["color"] for label in labels]
+    assert min(apart(a, b) for a, b in itertools.combinations(colors, 2)) > 20
+
+
+@pytest.mark.parametrize("count", [2, 5, 8])
+def test_every_reader_can_tell_neighbouring_values_of_an_axis_apart(count):
+    values = {"c": list(range(count))}
+    own, shared = plots.subplots(1, 2)[1]
+    plots.plot_convergence(result_of({"a": node(own=values)}), own, band=None)
+    plots.plot_convergence(result_of({"a": node(shared=values)}), shared, band=None, compare="c")
+    for ax, vision in itertools.product((own, shared), VISION):
+        colors = [line.get_color() for line in ax.lines]
+        assert min(apart(a, b, vision) for a, b in itertools.pairwise(colors)) > 20
+
+
+def test_the_curves_of_one_method_among_several_differ_in_shade_and_dashes():
+    result = result_of(dict.fromkeys(["psgd", "adagrad"], node(own={"c": [1, 2, 3, 4]})))
+    ax = plots.plot_convergence(result, plots.subplots()[1], band=None)
+    for a, b in itertools.pairwise(ax.lines):
+        assert apart(a.get_color(), b.get_color()) > 10
+        assert a.get_linestyle() != b.get_linestyle()
+
+
 def test_a_method_keeps_its_colour_in_every_plot_and_order():
     data = node(own={"c": STEPS})
     colors = []
