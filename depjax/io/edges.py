@@ -106,6 +106,8 @@ class EdgeList:
         text, first, (a, b) = self._text, self.body[0], self.columns
         options, is_open = text.options, text.options.columns is None and not self.named
         text.note_skipped("a header" if self.header else "a title", self._above)
+        if is_open and b < len(self.header) and self.header[b].lower() == "weight":
+            raise ValueError(f"column {b + 1} is {quote(self.header[b])}, hardly a node; {_CHOOSE}")
         others = [j for j in self._filled if j not in self.columns]
         if ignored := sum(j < self.width for j in others):
             if is_open:

@@ -17,7 +17,7 @@ from depjax.io.nodes import label_array, number_nodes, plain_ids
 from depjax.io.options import Options, find_columns
 from depjax.io.sources import Notes
 from depjax.io.tables import Table
-from depjax.io.text import Text, is_integer
+from depjax.io.text import Text, is_integer, plain_label
 from depjax.streams.graphs.graph import MAX_NODES, Graph
 
 MAX_ISOLATED = 5_000_000
@@ -70,7 +70,7 @@ def could_be_lists(text: object) -> bool:
     rows = [row.cells for row in text.sample]
     widths, kinds = set(map(len, rows)), {bool(is_integer(cell)) for row in rows for cell in row}
     listed = len(widths) > 1 or len({row[0] for row in rows}) == len(rows)
-    return listed and max(widths) > 2 and len(kinds) == 1
+    return listed and len(rows) > 1 and max(widths) > 2 and len(kinds) == 1
 
 
 def adjacency_in_text(text: Text) -> pd.DataFrame | None:
@@ -101,7 +101,7 @@ def _is_adjacency(matrix: np.ndarray) -> bool:
 
 def _aligned(frame: pd.DataFrame) -> pd.DataFrame:
     """The columns in the rows' order, if they have the same labels, be it as R respells them."""
-    for spell in (str, lambda label: re.sub(r"^x(?=\d)|\W", "", str(label).lower())):
+    for spell in (str, plain_label):
         rows, columns = (pd.Index(map(spell, side)) for side in frame.axes)
         if rows.is_unique and sorted(rows) == sorted(columns):
             return frame.iloc[:, columns.get_indexer(rows)].set_axis(frame.index, axis=1)

@@ -12,7 +12,16 @@ import pandas as pd
 from depjax.io.numerals import number_parser
 from depjax.io.options import find_columns
 from depjax.io.sources import quote
-from depjax.io.text import Row, Text, is_integer, is_label_name, is_missing, is_number, is_total
+from depjax.io.text import (
+    Row,
+    Text,
+    is_integer,
+    is_label_name,
+    is_missing,
+    is_number,
+    is_total,
+    plain_label,
+)
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _is_counter_name = re.compile(r"(?i)|t|time(?: ?[(\[].*)?|step|n|no\.?|nr|row|sample|#").fullmatch
@@ -92,6 +101,13 @@ class Table:
             )
         if first == len(sample):
             raise ValueError("the file has a header and no data")
+        above = sample[first - 1]
+        is_damaged = re.fullmatch(r".*\d[.,．]\d+|\d+", " ".join(above.cells))
+        if width == 1 and first > 1 and is_damaged and above.line + 1 == sample[first].line:
+            raise ValueError(
+                f"{above} is not a plain number; mend it, or if it belongs to the header, pass "
+                f"skip_rows={above.line} (--skip-rows {above.line})"
+            )
         self._body = [sample[first], *(row for row in sample[first + 1 :] if _is_data(row, usual))]
         if not (options.separator or options.decimal) and text.separator == "," and width == 2:
             _check_two_columns(sample[:first], self._body)
@@ -157,14 +173,22 @@ class Table:
     def _align(self) -> None:
         """If the rows and the columns have the same labels, put the columns in the rows' order."""
         names = [self.names[column] for column in self.columns]
-        is_square = len(self.values) == len(set(names)) == len(names) and not len(self.rest)
-        if self._text.options.columns or not is_square or sorted(names) != sorted(self.row_names):
+        is_square = len(self.values) == len(self.row_names) == len(names) and not len(self.rest)
+        if self._text.options.columns or not is_square:
             return
-        if names != self.row_names:
-            places = {name: place for place, name in enumerate(names)}
-            order = [places[name] for name in self.row_names]
-            self.values, self.columns = self.values[:, order], [self.columns[j] for j in order]
-            self._text.notes.record("put the columns in the order of the rows' labels")
+        places = {plain_label(name): place for place, name in enumerate(names)}
+        order = [places.get(plain_label(name), -1) for name in self.row_names]
+        if sorted(names) == sorted(self.row_names):  # labels may differ in their case alone
+            order = np.argsort(names)[np.argsort(np.argsort(self.row_names))].tolist()
+        if all(place in (-1, row) for row, place in enumerate(order)) or not all(names):
+            return
+        if sorted(order) != list(range(len(order))):
+            raise ValueError(
+                "the rows and the columns share some labels, in different places, but not all; "
+                "spell them alike, or list the columns in the order you mean (--column)"
+            )
+        self.values, self.columns = self.values[:, order], [self.columns[j] for j in order]
+        self._text.notes.record("put the columns in the order of the rows' labels")
 
     def _is_label(self, column: int) -> bool:
         name, role = self.names[column], ""

@@ -183,6 +183,11 @@ class Text:
             )
 
 
+def plain_label(label: object) -> str:
+    """A label without its case, its punctuation, or the X that R puts before a digit."""
+    return re.sub(r"^x(?=\d)|\W", "", str(label).lower())
+
+
 def _shape(cells: list[str]) -> tuple[bool, ...]:
     """Which cells are numbers."""
     return tuple(bool(is_number(cell)) for cell in cells)

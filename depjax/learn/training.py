@@ -24,6 +24,8 @@ WELL_CODED = 0.9
 """The cosine between a row and its reconstruction below which the row is badly coded."""
 LARGE_RESIDUAL = 1e-3
 """A code whose optimality residual exceeds this does not count as optimal."""
+STALLED_RESIDUAL = 1e-4
+"""Above this, float32 has stopped far short of its rounding error."""
 
 
 class TrainingState(NamedTuple):
@@ -188,7 +190,7 @@ def code_rows(
     Nearly dependent atoms can stall the coder in float32. The rows are then coded in float64.
     """
     codes, residuals, losses = jax.device_get(_code(problem, atoms, rows))
-    if codes.dtype != np.float64 and np.any(residuals > LARGE_RESIDUAL):
+    if codes.dtype != np.float64 and np.any(residuals > STALLED_RESIDUAL):
         with jax.enable_x64(True):
             wide = atoms.astype(np.float64), rows.astype(np.float64)
             codes, residuals, losses = jax.device_get(_code(problem, *wide))

@@ -255,6 +255,7 @@ def test_a_node_seen_only_in_a_loop_is_isolated(write):
         ('a,b\n"b,c\nc,d\n', "line 2 has a stray quote"),
         ("1,2,x\n" * 300 + '2,3,"y\n3,4,z\n', "line 301 has a stray quote"),
         ("source,target\n", "no edges"),
+        ("target,weight\na,1.5\nb,2\n", "'weight', hardly a node"),
         ("# nothing\n\n", "no data"),
         ('<?xml version="1.0"?>\n<gexf a="b">\n', "not delimited text"),
         ('<?xml version="1.0"?>\n<graphml a="b">\n', "GraphML is truncated"),

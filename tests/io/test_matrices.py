@@ -108,6 +108,8 @@ def test_small_tables_and_options(write, text, options, expected):
         ("1.234;0,5\n2;1\n", "line 1, column 1: .*'1.234'.*--decimal"),
         ("x\n1,5\n2,25\n", "line 2: '1,5' may be one number or two"),
         ("1,2\n3,-4\n", "line 2, column 2: -4 is negative"),
+        ("level\nabout 1.5\n2\n3\n", "line 2 .* not a plain number"),
+        (",rain,sun\nsunny,.1,.9\nrain,.5,.5\n", "the rows and the columns share some labels"),
         ("a,b\n", "found no numbers"),
     ],
 )
@@ -193,11 +195,16 @@ def test_a_hole_in_a_series_is_refused(write):
             dj.read_matrix(write(text), **options)
 
 
-@pytest.mark.parametrize("states", [("rain", "sun"), ("target", "y"), (1, 2)])
+@pytest.mark.parametrize("states", [("rain", "sun"), ("target", "y"), (1, 2), ("a", "A")])
 def test_a_transition_table_pairs_its_rows_and_columns_by_label(write, states):
     path = write(",{0},{1}\n{1},.1,.9\n{0},.5,.5\n".format(*states))
     for table in (dj.read_matrix(path), pd.read_csv(path, index_col=0)):
         np.testing.assert_allclose(dj.MarkovChain(table).stationary(), [5 / 6, 1 / 6])
+
+
+def test_the_labels_of_a_square_table_pair_whatever_their_case(write):
+    path = write(",RAIN,SUN\nsun,.1,.9\nrain,.5,.5\n")
+    assert dj.read_matrix(path).tolist() == [[0.9, 0.1], [0.5, 0.5]]
 
 
 def test_a_clean_table_is_exact(tmp_path):

@@ -351,3 +351,15 @@ def test_saving_replaces_only_a_dictionary(trained, saved, tmp_path):
     with pytest.raises(ValueError, match="never replaced"):
         trained.save(path)
     assert path.read_bytes() == before
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("spread", [1e-4, 1e-5])
+def test_nearly_dependent_atoms_still_give_the_least_squares_loss(spread):
+    rng = np.random.default_rng(0)
+    atoms = rng.standard_normal((16, 1)) + spread * rng.standard_normal((16, 4))
+    rows = rng.standard_normal((50, 16))
+    dictionary = fit(rows, init=atoms, l1=0.0, samples=0, holdout=0)
+    expected = np.linalg.lstsq(dictionary.atoms.astype(float), rows.T)[1].mean()
+    assert dictionary.objective(rows) == pytest.approx(expected, rel=1e-5)
