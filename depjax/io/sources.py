@@ -9,7 +9,7 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +18,7 @@ MAX_BYTES = 2048 * MIB
 MAX_RATIO = 200
 
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_PACKED = {
+_PACKED: dict[str, tuple[bytes, Callable[[IO[bytes]], io.BufferedIOBase]]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "bz2": (rb"BZh[1-9](?:1AY&SY|\x17rE8P)", bz2.open),
     "xz": (rb"\xfd7zXZ\0", lzma.open),

@@ -51,6 +51,9 @@ class Table:
         gap: The first line between the rows that has no value in it, or None.
     """
 
+    values: np.ndarray
+    rest: np.ndarray
+
     def __init__(self, text: Text) -> None:
         self._text = text
         self._doubts: dict[int, str] = {}
@@ -332,7 +335,7 @@ def _could_name_columns(rows: list[Row], numeric: Sequence[int]) -> bool:
         return False
     first, below = _numbers(top), np.array([_numbers(cells) for cells in others])
     spacing = np.diff(np.vstack([first, below]), axis=1)
-    is_even = np.isclose(spacing, spacing[:, :1], rtol=1e-3, atol=0).all(axis=1)
+    is_even = np.isclose(spacing, spacing[:, :1], rtol=1e-3, atol=0).all(axis=1).reshape(-1)
     alone_even = is_even[0] and not is_even[1:].any() and (len(top) > 3 or first[0] == 0)
     far_above = len(others) > 1 and np.abs(first).min() > 3 * np.abs(below).max() > 0
     return bool(alone_even or far_above)

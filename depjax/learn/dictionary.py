@@ -246,10 +246,10 @@ class Dictionary:
         rows = feed.evaluation / self.settings.scale
         error = np.linalg.norm(rows - (codes / self.settings.scale) @ self.atoms.T)
         error /= np.linalg.norm(rows) or 1.0
-        objective = losses.mean()
+        objective = float(losses.mean())
         if not np.all(residuals <= LARGE_RESIDUAL):
             objective = error = np.nan
-        self._curve += ((self.samples, float(objective), float(error), feed.held_out),)
+        self._curve += ((self.samples, objective, float(error), feed.held_out),)
 
     def _solve(self, rows: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Codes, residuals and losses, in float64 and in the data's units."""

@@ -120,7 +120,7 @@ def test_files_that_cannot_be_read(shows):
     xr.Dataset({"x": 1}).to_netcdf("other.nc", engine="h5netcdf")
     shows("absent.csv", "absent.csv: No such file", status=1)
     shows("absent.toml", "absent.toml: No such file", status=1)
-    shows("empty.toml", "is empty", status=1)
+    shows("empty.toml", "seeds", "is missing", status=1)
     shows("empty.csv", "is empty", status=1)
     shows(".", "it is a folder", status=1)
     shows("other.nc", "not a depjax result", status=1)

@@ -171,7 +171,7 @@ def test_one_column_is_cut_into_windows(handed, capsys):
 def test_the_real_series_lose_their_year_column(data_dir, handed, name, shape):
     main(["learn", str(data_dir / "series" / name)])
     assert handed["source"].shape == shape
-    assert handed["source"].max() < 300
+    assert handed["source"].max(axis=None) < 300
 
 
 @pytest.mark.parametrize(

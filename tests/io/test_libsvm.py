@@ -11,7 +11,8 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import depjax as dj
-from depjax.io import load_config, read_data
+from depjax.config import load_config
+from depjax.io import read_data
 
 pytestmark = pytest.mark.filterwarnings("error")
 
