@@ -246,10 +246,9 @@ class Dictionary:
         rows = feed.evaluation / self.settings.scale
         error = np.linalg.norm(rows - (codes / self.settings.scale) @ self.atoms.T)
         error /= np.linalg.norm(rows) or 1.0
-        objective = float(losses.mean())
-        if not np.all(residuals <= LARGE_RESIDUAL):
-            objective = error = np.nan
-        self._curve += ((self.samples, objective, float(error), feed.held_out),)
+        is_optimal = np.all(residuals <= LARGE_RESIDUAL)
+        scores = (float(losses.mean()), float(error)) if is_optimal else (np.nan, np.nan)
+        self._curve += ((self.samples, *scores, feed.held_out),)
 
     def _solve(self, rows: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Codes, residuals and losses, in float64 and in the data's units."""
