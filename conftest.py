@@ -23,7 +23,6 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         for name, value in [
             ("jax_compilation_cache_dir", folder),
-            ("jax_compilation_cache_max_size", 2**32),  # a limit makes JAX lock the folder
             ("jax_persistent_cache_min_compile_time_secs", 0.3),
         ]:
             jax.config.update(name, value)

@@ -2,56 +2,53 @@
 
 JAX remembers what it made of a NumPy array, by the array's identity alone, for as long as any trace
 holds the result. An array that has since changed in place then keeps its old values, and one that
-was used in float32 stays so under x64. No public setting turns that off.
+was used in float32 stays so under x64. No setting turns that off, and `jax.clear_caches` does not
+reach a trace that a program still holds.
+
+JAX drops such an entry when a weak reference tells it that the result has died. Giving it that
+notice early costs one more conversion, and leaves every existing trace as it is.
 """
 
 import contextlib
-import contextvars
-import threading
+import functools
+import gc
 import weakref
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
-from jax._src import dtypes
-
-_theirs = dtypes.canonicalize_value
-_made: contextvars.ContextVar[dict[int, Any] | None] = contextvars.ContextVar("made", default=None)
-_lock, _users = threading.Lock(), set[object]()
-
-
-def _convert(value: Any) -> Any:
-    made = _made.get()
-    if made is None or not isinstance(value, np.ndarray) or hasattr(value, "weak_type"):
-        return _theirs(value)
-    # An array that is used twice must stay one constant of the trace.
-    source, result = (ref() for ref in made[id(value)]) if id(value) in made else (None, None)
-    if source is not value or result is None:
-        result = _theirs(value.view())
-        made[id(value)] = weakref.ref(value), weakref.ref(result)
-    return result
 
 
 @contextlib.contextmanager
 def converting_anew() -> Iterator[None]:
-    """A context in which this thread neither uses JAX's earlier conversions nor leaves any."""
-    token, user = _made.set({}), object()
-    with _lock:
-        _users.add(user)
-        dtypes.canonicalize_value = _convert
+    """A context that neither uses JAX's earlier conversions nor leaves any of its own."""
+    _forget_conversions()
     try:
         yield
     finally:
-        _made.reset(token)
-        with _lock:
-            _users.remove(user)
-            if not _users:
-                dtypes.canonicalize_value = _theirs
+        _forget_conversions()
 
 
 @contextlib.contextmanager
 def in_precision(is_float64: bool = True) -> Iterator[None]:
     """`jax.enable_x64`, for code whose NumPy arrays may also be used in the other precision."""
-    with jax.enable_x64(is_float64), converting_anew():
+    changes = is_float64 != (jax.dtypes.canonicalize_dtype(np.float64) == np.float64)
+    with jax.enable_x64(is_float64), converting_anew() if changes else contextlib.nullcontext():
         yield
+
+
+def _forget_conversions() -> None:
+    converted, notice = _kinds()
+    for result in gc.get_referrers(converted):  # each instance refers to its class
+        if type(result) is converted:
+            for reference in weakref.getweakrefs(result):
+                if type(reference.__callback__) in notice:
+                    reference.__callback__(reference)
+
+
+@functools.cache
+def _kinds() -> tuple[type, set[type]]:
+    """The class of a converted array, and that of the functions by which JAX hears of its death."""
+    array = np.zeros(2, np.float32)
+    (result,) = jax.make_jaxpr(lambda: jax.lax.neg(array))().consts
+    return type(result), {type(r.__callback__) for r in weakref.getweakrefs(result)} - {type(None)}

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,8 +18,10 @@ def available_memory() -> int:
 
 
 def num_cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, within the quota of a container if there is one."""
+    import joblib
+
+    return joblib.cpu_count()
 
 
 @contextlib.contextmanager

@@ -38,8 +38,8 @@ def cached() -> Iterator[None]:
 def propagate(jaxpr: Jaxpr, tags: Sequence[Tags]) -> list[Tags]:
     """Carry a set of tags from each input to every output that it may affect.
 
-    A loop counts as mixing all of its inputs, so the answer can be too large but is never too
-    small.
+    A loop counts as mixing all of its inputs, and a mutable array from `jax.new_ref` as holding all
+    of the function's, as it does under `vmap`. The answer can be too large but is never too small.
     """
     return list(map(_tagged(jaxpr, tags), jaxpr.outvars))
 
@@ -52,13 +52,21 @@ def _tagged(jaxpr: Jaxpr, tags: Sequence[Tags]) -> Callable[[Any], Tags]:
 
     for equation in jaxpr.eqns:
         inputs = list(map(read, equation.invars))
-        if equation.primitive.name == "cond":
+        if jaxpr.effects and _makes_ref(equation):
+            outputs = [Tags().union(*tags)] * len(equation.outvars)
+        elif equation.primitive.name == "cond":
             branches = [propagate(b.jaxpr, inputs[1:]) for b in equation.params["branches"]]
             outputs = [inputs[0].union(*found) for found in zip(*branches, strict=True)]
         else:
             outputs = [Tags().union(*inputs)] * len(equation.outvars)
         tagged.update(zip(equation.outvars, outputs, strict=True))
     return read
+
+
+def _makes_ref(equation: JaxprEqn) -> bool:
+    nested = (e for inner in jaxprs_in_params(equation.params) for e in equations(inner))
+    made = (variable for e in (equation, *nested) for variable in e.outvars)
+    return any(isinstance(variable.aval, jax.ref.AbstractRef) for variable in made)
 
 
 def widest(jaxpr: Jaxpr, tags: Sequence[Tags], wanted: Tags) -> int:

@@ -1,12 +1,15 @@
 """The `depjax` command. Each subcommand imports JAX only once it runs, so `--help` is instant."""
 
 import atexit
+import contextlib
 import gc
 import importlib
 import os
 import sys
+import time
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -26,6 +29,8 @@ _COMMANDS = (
     "inspect",
     "fetch",
 )
+CACHE_BYTES = 2**29
+"""The most that the compiled programs take on the disk once a command has ended."""
 
 
 def make_app() -> typer.Typer:
@@ -82,11 +87,28 @@ def _options(
 
 
 def _keep_compiled_programs() -> None:
-    """Turn on JAX's compilation cache, unless the user has set it up. JAX reads this on import."""
+    """Turn on JAX's compilation cache, unless the user has set it up. JAX reads this on import.
+
+    JAX is given no limit on the size, since it would then scan the folder at every write.
+    """
     import platformdirs
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = platformdirs.user_cache_path("depjax") / "compiled"
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.01")
+        atexit.register(_trim_cache, folder, time.time())
+
+
+def _trim_cache(folder: Path, began: float) -> None:
+    """After a command that added programs, delete the least recently used until the rest fit."""
+    with contextlib.suppress(OSError):  # there is no cache, or another command is trimming it
+        if folder.stat().st_mtime < began:
+            return
+        files = [(entry.stat(), entry.path) for entry in os.scandir(folder) if entry.is_file()]
+        files.sort(key=lambda file: max(file[0].st_atime, file[0].st_mtime), reverse=True)
+        total = 0
+        for status, path in files:
+            total += status.st_size
+            if total > CACHE_BYTES:
+                Path(path).unlink()

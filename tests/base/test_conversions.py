@@ -1,5 +1,7 @@
 """A NumPy array that JAX has met before, with other values or in the other precision."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,3 +45,22 @@ def test_a_loss_with_an_array_in_it_serves_a_sweep_and_a_prediction(predicts_fir
 
     for check in (predicted, swept) if predicts_first else (swept, predicted):
         check()
+
+
+def test_a_sweep_sees_an_array_that_changed_after_the_users_own_trace():
+    target = np.array([0.1, 0.3])
+    loss = jax.jit(lambda w, x: jnp.sum((w - target - x) ** 2) / 2)
+    held = jax.make_jaxpr(loss)(np.zeros(2), np.zeros(2))
+    target[:] = [0.5, 0.7]
+    arguments = dj.IID(np.zeros((2, 2))), {"a": dj.sgd(1.0)}, {"w": dj.theory.Parameters()}
+    found = dj.sweep(dj.Problem(loss, np.zeros(2)), *arguments, seeds=1, samples=1)
+    np.testing.assert_allclose(found["a"]["w"].values.ravel(), [0.5, 0.7], rtol=1e-6)
+
+    target[:] = 0.9
+    np.testing.assert_allclose(jnp.asarray(target), 0.9, rtol=1e-6)
+    assert held.out_avals[0].dtype == np.float32
+
+
+def test_no_private_module_of_jax_is_used():
+    sources = Path(dj.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if "jax._src" in path.read_text("utf-8")] == []
