@@ -10,22 +10,28 @@ from jax.flatten_util import ravel_pytree
 from jax.lax import clz
 from jaxtyping import Array, PyTree
 
-from depjax.base import Law, Measure, trees
+from depjax.base import Axis, Law, Measure, trees
 from depjax.base.checks import integer, real, require
+from depjax.measures.hovering import offset_from_face
 from depjax.optim import states
 from depjax.optim.running import RunningMean
 from depjax.problems import Problem
+from depjax.prox import Unconstrained
 
 UNBOUNDED = float(np.finfo(np.float32).max)
 """The half-width while the iterates are too few. A sweep would take +inf for divergence."""
 
 
 class Interval(Measure):
-    """θ̄ ± q·s for each parameter, where s is a scale from the path of θ̄, and q is exact for it."""
+    """θ̄ ± (q·s + h) for each parameter.
+
+    The scale s comes from the path of θ̄, and the quantile q is exact for that scale. The term h is
+    how far θ̄ hovers off a face that holds θ*, and is 0 where there is no such face.
+    """
 
     level: float = eqx.field(static=True)
 
-    def __init__(self, level: float = 0.95) -> None:
+    def __init__(self, level: float | Axis = 0.95) -> None:
         self.level = real("level", level, above=0)
         require(lambda x: x < 1, "level must be below 1, such as 0.95; got {0:g}", self.level)
 
@@ -43,6 +49,8 @@ class Interval(Measure):
         """The estimate and the half-width of each flattened parameter, as two rows."""
         mean = _flat(params)
         width = self.critical_value(self.level) * self._scale(mean, self._count(state), memory)
+        if not isinstance(problem.regularizer, Unconstrained):
+            width += jnp.abs(offset_from_face(problem, law, params))
         return jnp.stack([mean, jnp.minimum(width, UNBOUNDED).astype(mean.dtype)])
 
     def _count(self, state: PyTree) -> Array:
@@ -59,21 +67,25 @@ class Interval(Measure):
 class BatchMeans(Interval):
     """A confidence interval for each entry of θ*, from the means of consecutive batches of a run.
 
-    The n iterates that an `Averaged` method has averaged into θ̄ are cut into B batches of nearly
-    equal sizes n_j, which grow with the run. With θ̄_j the mean of batch j and t Student's quantile
-    for B − 1 degrees of freedom, the interval is
+    An `Averaged` method has averaged n iterates into θ̄. These iterates are cut into B batches of
+    nearly equal sizes n_j, which grow with the run. Let θ̄_j be the mean of batch j, and t Student's
+    quantile for B − 1 degrees of freedom. Then the interval is
 
-        θ̄ ± t·√(Ĉ/n),    Ĉ = Σ_j n_j·(θ̄_j − θ̄)² / (B − 1),
+        θ̄ ± (t·√(Ĉ/n) + h),    Ĉ = Σ_j n_j·(θ̄_j − θ̄)² / (B − 1).
 
-    where Ĉ estimates the diagonal of the statistical limit C. It keeps 4B + 1 copies of the
-    parameters, however long the run. In a result, `<name>_0` is 0 for θ̄ and 1 for the half-width,
-    and `<name>_1` runs over the flattened parameters. Below B iterates there is no interval yet,
-    and the half-width is 3.4·10³⁸, the largest float32.
+    Ĉ estimates the diagonal of the statistical limit C. The term h is 0 unless a constraint or a
+    penalty holds θ* on a face. The iterates then hover on one side of the face, and h is the
+    distance from θ̄ to it. The measure tells which face that is from the mean gradient under the
+    stream's law.
 
-    The level holds in the limit: a batch must span many multiples of 1/α and of the relaxation
-    time, and `analysis.coverage` shows when it does. The interval ignores the step's bias, so use
-    steps that decay, or `Romberg(Averaged(method))`. It fails for an entry that a constraint holds
-    on a face, where the bias is larger than the noise.
+    In a result, the dimension `<name>_0` is 0 for θ̄ and 1 for the half-width, and `<name>_1` runs
+    over the flattened parameters. With fewer than B iterates there is no interval yet, and the
+    half-width is 3.4·10³⁸, the largest float32. The measure keeps 4B + 1 copies of the parameters,
+    however long the run is.
+
+    The level is reached in the limit of a long run. A batch must span many multiples of 1/α and of
+    the relaxation time, and `analysis.coverage` shows when it does. A constant step moves the mean
+    of the iterates away from θ*, so use steps that decay, or `Romberg(Averaged(method))`.
 
     Args:
         level: The confidence level of each entry's interval.
@@ -93,7 +105,7 @@ class BatchMeans(Interval):
 
     batches: int = eqx.field(static=True)
 
-    def __init__(self, level: float = 0.95, batches: int = 10) -> None:
+    def __init__(self, level: float | Axis = 0.95, batches: int | Axis = 10) -> None:
         super().__init__(level)
         self.batches = integer("batches", batches, at_least=2, at_most=10_000)
 
@@ -149,14 +161,17 @@ class _Path(NamedTuple):
 class RandomScaling(Interval):
     """A confidence interval for each entry of θ*, scaled by how far the run's mean has wandered.
 
-    With θ̄_k the mean of the first k of the n iterates that an `Averaged` method has averaged,
+    An `Averaged` method has averaged n iterates. Let θ̄_k be the mean of the first k of them. Then
+    the interval is
 
-        θ̄_n ± q·√(V/n),    V = Σ_k k²·(θ̄_k − θ̄_n)² / n².
+        θ̄_n ± (q·√(V/n) + h),    V = Σ_k k²·(θ̄_k − θ̄_n)² / n².
 
-    V does not converge, but the ratio has a known law, so q is 6.747 at the level 0.95. There is
-    nothing to tune, and it keeps four copies of the parameters. The interval tends to be wider
-    than that of `BatchMeans`, and to reach its level sooner. It has the same layout in a result,
-    and the same limits as to bias. It needs two iterates.
+    V does not converge, but the ratio of the error to √(V/n) has a known law, which gives
+    q = 6.747 at the level 0.95. The term h allows for a face that holds θ*, as in `BatchMeans`.
+
+    There is nothing to tune. The interval tends to be wider than that of `BatchMeans`, and to reach
+    its level sooner. It has the same layout in a result, and it too needs steps that decay or
+    `Romberg`. The measure keeps four copies of the parameters, and needs at least two iterates.
 
     Source: Lee, Liao, Seo and Shin, "Fast and robust online inference with stochastic gradient
     descent via random scaling", AAAI 2022.

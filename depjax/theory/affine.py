@@ -1,7 +1,7 @@
 """A method's own step and output, read as affine maps. Use all of it under x64."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -167,7 +167,7 @@ class Dynamics:
         return read_affine(lambda points: each(points)[None], centre)
 
 
-def _sources(function: Callable[..., Any], *arguments: Any) -> list[set[int]]:
+def _sources(function: Callable[..., PyTree], *arguments: PyTree) -> list[set[int]]:
     """For each leaf of the result, the leaves of the arguments that it depends on."""
     jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
     masks = np.eye(len(jaxpr.outvars), dtype=bool).tolist()

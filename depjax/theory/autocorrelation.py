@@ -1,11 +1,12 @@
 """The dependence of a stream that has no exact Δ, estimated from its samples."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import ArrayLike
 
-from depjax.base.checks import as_array, real, warn
+from depjax.base.checks import as_array, real
 from depjax.theory.constants import refuse_axes
 
 
@@ -15,7 +16,7 @@ class AutocorrelationTime(NamedTuple):
     Attributes:
         estimate: τ.
         low: The lower end of its confidence interval.
-        high: The upper end, which is infinite if the series is too short to give one.
+        high: The upper end of that interval.
         window: The last lag that was summed.
 
     Examples:
@@ -31,22 +32,25 @@ class AutocorrelationTime(NamedTuple):
     window: int
 
 
-def autocorrelation_time(series: Any, level: float = 0.95) -> AutocorrelationTime:
+def autocorrelation_time(series: ArrayLike, level: float = 0.95) -> AutocorrelationTime:
     """Estimate the integrated autocorrelation time of a stationary series, with its interval.
 
         τ = 1 + 2·Σ_{k≥1} corr(x_t, x_{t+k}).
 
-    The mean of n samples has the variance of n/τ independent ones; `Refresh` has τ = 2m − 1. The
-    sum stops at the first lag M ≥ 5·(1 + 2·Σ_{k≤M} |corr|), and M doubles for as long as that
-    changes τ by more than its noise. The standard error is the larger of the Gaussian formula
-    τ·√((4M + 2)/n) and one from batch means, which holds for other series too.
+    The mean of n samples has the variance of the mean of n/τ independent ones. For example,
+    `Refresh` with the relaxation time m has τ = 2m − 1.
 
-    A series of fewer than 20 windows gets a warning and no upper end. Like any such estimate,
-    it cannot see dependence that is slower than the series is long.
+    The sum stops at the first lag M ≥ 5·(1 + 2·Σ_{k≤M} |corr|). M then doubles for as long as that
+    changes τ by more than its noise. The standard error is the larger of two estimates: the
+    formula τ·√((4M + 2)/n) for a Gaussian series, and an estimate from batch means. No estimate
+    can see dependence that changes more slowly than the series is long.
 
     Args:
         series: One number for each step, such as a coordinate of the samples or of the gradients.
         level: The confidence level.
+
+    Raises:
+        ValueError: If the series is shorter than 20·M. The message says how many samples to draw.
 
     Examples:
         >>> import jax, depjax as dj
@@ -74,6 +78,11 @@ def autocorrelation_time(series: Any, level: float = 0.95) -> AutocorrelationTim
     n, x = len(x), x / np.abs(x).max()
     x = (x - x.mean()) / x.std()
     window = _window(x)
+    if n < 20 * window:
+        raise ValueError(
+            f"the series is too short: its correlations last {window:,} or more of its {n:,} "
+            f"steps, so it does not show τ; draw at least {40 * window:,} samples"
+        )
     share = (2 * window + 1) / n
     # Each step's own part of τ. Removing the mean took away the window's share of the whole.
     parts = x * scipy.signal.fftconvolve(x, np.ones(2 * window + 1), "same") / (1 - share)
@@ -86,12 +95,6 @@ def autocorrelation_time(series: Any, level: float = 0.95) -> AutocorrelationTim
         low, high = (estimate * math.exp(sign * margin / estimate) for sign in (-1, 1))
     else:
         low, high = 0.0, math.e * margin
-    if n < 20 * window:
-        warn(
-            f"the series is too short: its correlations last {window:,} or more of its {n:,} "
-            f"steps, so τ may be far above the estimate; draw at least {40 * window:,} samples"
-        )
-        high = math.inf
     return AutocorrelationTime(max(estimate, 0.0), low, high, window)
 
 

@@ -1,13 +1,13 @@
 """The bias that dependence puts into a stochastic gradient, beside the paper's bounds on it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from depjax.base import Measure, Stream, trees
 from depjax.base.checks import integer, real
@@ -34,14 +34,14 @@ class Bias(NamedTuple):
 
 
 def gradient_bias(
-    problem: Problem, stream: Any, constants: Constants, params: PyTree, lags: Any
+    problem: Problem, stream: Stream, constants: Constants, params: PyTree, lags: ArrayLike
 ) -> Bias:
     """Proposition C.2: the worst bias of the gradient at a fixed θ, k + 1 steps after a state.
 
         max_i ‖(P^{k+1}G)(θ, i) − ∇f(θ)‖  ≤  2L·Δ(k + 1).                              (47)
 
-    The left side is computed exactly, so `error` is 0. The lag k + 1 needs bounded gradients;
-    (47) gives it to the other case of Assumption 2.3, where it is false.
+    The left side is computed exactly, so `error` is 0. The bound at the lag k + 1 needs bounded
+    gradients. The paper prints that lag for the other case of Assumption 2.3, where it is false.
 
     Args:
         problem: A problem without axes.
@@ -60,7 +60,7 @@ def gradient_bias(
         >>> gradient_bias(problem, dj.Refresh([-1.0, 1.0], 2), constants, 0.0, [0, 1]).measured
         array([0.5 , 0.25])
     """
-    lags = _checked(problem, stream, lags)
+    lags, problem = _checked(problem, stream, lags), problem.under(stream)
     if not isinstance(stream, MarkovChain | Refresh):
         raise TypeError(f"stream must be a MarkovChain or Refresh; got {type(stream).__name__}")
     gradients = np.asarray(_gradients(problem, stream, trees.as_floats(params)), np.float64)
@@ -79,10 +79,10 @@ def gradient_bias(
 
 def key_lemma_bias(
     problem: Problem,
-    stream: Any,
+    stream: Stream,
     constants: Constants,
     params: PyTree,
-    lags: Any,
+    lags: ArrayLike,
     learning_rate: float,
     key: PRNGKeyArray,
     runs: int = 4096,
@@ -92,9 +92,12 @@ def key_lemma_bias(
         |E[⟨θ̂_t − θ_t, G(θ_t, x_{t+1}) − ∇f(θ_t)⟩ | F_{t−k}]|
             ≤  4L²/(ρ̂ − ρ)·Δ(k + 1) + 2L(L₁ + ρ̂)/(ρ̂ − ρ)·E[Σ_s α·‖G(θ_s, x_{s+1})‖ | F_{t−k}].
 
-    Both expectations are means over `runs` branches from one θ_{t−k} and one state of the stream;
-    choose that state with the stream's `start`. Unlike (11), this keeps ∇f inside the expectation,
-    without which the lemma is false. With a penalty, L_r is added to L and to ‖G‖.
+    Both expectations are means over `runs` branches, which all begin at one θ_{t−k} and one state
+    of the stream. Choose that state with the stream's `start`. With a penalty, L_r is added to L
+    and to ‖G‖.
+
+    The paper's (11) has ∇f outside the expectation, and the lemma is false in that form. Here ∇f
+    is inside.
 
     Args:
         problem: A problem without axes.
@@ -118,7 +121,7 @@ def key_lemma_bias(
         >>> print(f"{bias.measured:.0%} {bias.bound:.0f}")
         2...% 6
     """
-    lags = _checked(problem, stream, lags)
+    lags, problem = _checked(problem, stream, lags), problem.under(stream)
     if not offers(stream, "delta") or not offers(stream, "law"):
         raise TypeError(
             f"stream must have a law and an exact delta, unlike {type(stream).__name__}"
@@ -141,25 +144,25 @@ def key_lemma_bias(
     return Bias(np.abs(products.mean(-1)), products.std(-1, ddof=1) / np.sqrt(runs), bound)
 
 
-def _checked(problem: Problem, stream: Any, lags: Any) -> np.ndarray:
+def _checked(problem: Problem, stream: Stream, lags: ArrayLike) -> np.ndarray:
     refuse_axes("the problem", problem)
     refuse_axes("the stream", stream)
     return whole_numbers("lags", lags, 0, _LONGEST_LAG)
 
 
-def _deltas(stream: Any, lags: np.ndarray) -> np.ndarray:
+def _deltas(stream: Stream, lags: np.ndarray) -> np.ndarray:
     return np.reshape([stream.delta(int(lag) + 1) for lag in lags.flat], lags.shape)
 
 
 @eqx.filter_jit
-def _gradients(problem: Problem, stream: Any, params: PyTree) -> Array:
+def _gradients(problem: Problem, stream: Stream, params: PyTree) -> Array:
     return jax.vmap(lambda x: ravel_pytree(problem.gradient(params, x))[0])(stream.law(params)[0])
 
 
 class _Keyed(Stream):
     """A stream whose noise is a key a step. For thousands of branches, chunks would be large."""
 
-    stream: Any
+    stream: Stream
 
     def init(self, key: PRNGKeyArray) -> PyTree:
         return self.stream.init(key)
@@ -183,9 +186,9 @@ class _Travel(Measure):
 @eqx.filter_jit
 def _branch(
     problem: Problem,
-    stream: Any,
+    stream: Stream,
     params: PyTree,
-    lags: Any,
+    lags: Array,
     step: Array,
     rho_hat: Array,
     key: PRNGKeyArray,

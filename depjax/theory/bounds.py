@@ -6,10 +6,10 @@ gradients that is what the proofs give, and it is what makes independent data co
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import ArrayLike
 
 from depjax.base.axis import replace
 from depjax.base.checks import integer, real
@@ -19,19 +19,27 @@ MOST_SAMPLES = 10**7
 """The sums hold a few arrays of this length."""
 
 Delta = Callable[[int], float]
+"""Δ as a function of the lag."""
+Rate = ArrayLike | Callable[[ArrayLike], ArrayLike]
+"""A constant step, an array of steps or a schedule."""
 
 
 def sgd_bound(
-    constants: Constants, learning_rate: Any, delta: Delta, samples: Any, lags: Any = None
-) -> Any:
+    constants: Constants,
+    learning_rate: Rate,
+    delta: Delta,
+    samples: ArrayLike,
+    lags: ArrayLike | None = None,
+) -> np.ndarray:
     """The bound (91) of Theorem 3.1 on projected SGD, and that of Theorem 3.5 on proximal SGD.
 
         ρ̂/(ρ̂ − ρ) · [gap + ρ̂L²·Σ_t α_t·e_t] / Σ_t α_t,
         e_t = α_t/2 + 2(L₁ + ρ̂)/(ρ̂ − ρ)·k_t·α_{t−k_t} + 4/(ρ̂ − ρ)·Δ(k_t + 1).
 
-    With a penalty, L stands for L + L_r. This replaces the printed (168), which leaves out how far
-    the penalty moves the iterates and fails for steps above 1/ρ̂. Compare it with
-    `RandomIterate(MoreauGradient(squared=True))`.
+    The quantity that is bounded is the mean of `RandomIterate(MoreauGradient(squared=True))`.
+
+    With a penalty, L stands for L + L_r. That form replaces the paper's (168), which leaves out how
+    far the penalty moves the iterates, and which fails for steps above 1/ρ̂.
 
     Args:
         constants: The problem's `Constants`.
@@ -57,11 +65,12 @@ def sgd_bound(
     return (rho_hat / margin * total / np.cumsum(steps))[ends - 1]
 
 
-def best_lags(constants: Constants, learning_rate: Any, delta: Delta, samples: int) -> np.ndarray:
-    """k_1, ..., k_T that make `sgd_bound` least: each minimises its own e_t over 0 ≤ k < t.
+def best_lags(constants: Constants, learning_rate: Rate, delta: Delta, samples: int) -> np.ndarray:
+    """The lags k_1, ..., k_T that make `sgd_bound` smallest.
 
-    The search covers every lag up to 256, and lags 1% apart beyond. It is exact among those if
-    the schedule is convex, as all built-in ones are. For any other it still gives a valid bound.
+    Each k_t minimises its own term e_t over 0 ≤ k < t. The search tries every lag up to 256, and
+    beyond that it tries lags 1% apart. It finds the best of those if the schedule is convex, as all
+    built-in schedules are. For any other schedule, the lags still give a valid bound.
 
     Examples:
         >>> import depjax as dj
@@ -75,17 +84,20 @@ def best_lags(constants: Constants, learning_rate: Any, delta: Delta, samples: i
 
 
 def state_dependent_bound(
-    constants: Constants, learning_rate: Any, poisson: Any, samples: Any
-) -> Any:
+    constants: Constants,
+    learning_rate: Rate,
+    poisson: tuple[float, float, float],
+    samples: ArrayLike,
+) -> np.ndarray:
     """The bound (180) to (182) of Theorem 3.8, for projected SGD on a state-dependent chain.
 
         ρ̂/(ρ̂ − ρ) · [gap + ρ̂L²/2·Σ_t α_t² + ρ̂·B] / Σ_t α_t,
         B = α_1/2·(‖θ̂_1 − θ_1‖² + C₁²) + 2α_1·L·C₂/(ρ̂ − ρ)
             + L·(2L·C₃ + (2ρ̂ − ρ)·C₂)/(ρ̂ − ρ) · Σ_{t≥2} α_t·α_{t−1}.
 
-    The paper leaves the factor ρ̂/(ρ̂ − ρ) off B, though its proof produces it. Its terms in α_T
-    and |α_{t−1} − α_t| telescope to the second term here. With a penalty L stands for L + L_r,
-    which is our extension.
+    The paper's proof puts the factor ρ̂/(ρ̂ − ρ) on B, but its statement leaves the factor out.
+    The paper's terms in α_T and |α_{t−1} − α_t| add up to the second term of B. With a penalty, L
+    stands for L + L_r, which is our extension.
 
     Args:
         constants: The problem's `Constants`.
@@ -114,7 +126,7 @@ def state_dependent_bound(
     return (rho_hat / margin * total / np.cumsum(steps))[ends - 1]
 
 
-def adagrad_order(constants: Constants, delta: Delta, samples: Any) -> Any:
+def adagrad_order(constants: Constants, delta: Delta, samples: ArrayLike) -> np.ndarray:
     """The order (13) of Theorem 3.3's bound on AdaGrad-norm. It is a shape, not a bound.
 
         min over k ≥ 1 of   k·log(1 + T·L²)/√T + (1/T)·Σ_t Δ(min(k, t − 1) + 1).
@@ -146,13 +158,15 @@ def adagrad_order(constants: Constants, delta: Delta, samples: Any) -> Any:
     return best[()]
 
 
-def heavy_ball_order(learning_rate: Any, beta: float, delta: Delta, samples: Any) -> Any:
+def heavy_ball_order(
+    learning_rate: Rate, beta: float, delta: Delta, samples: ArrayLike
+) -> np.ndarray:
     """The order (14) of Theorem 3.4's bound on heavy ball. It is a shape, not a bound.
 
         [1 + Σ_t α_t·(α_t + min over k of (k·α_{t−k} + Δ(k + 1)))] / (β²·Σ_t α_t).
 
     The 1 stands for the starting gap, which (14) leaves out. The explicit form (144) is not
-    offered, because it fails when f is scaled down. Both are about the `Extrapolated` point.
+    offered, because it fails when f is scaled down. The theorem is about the `Extrapolated` point.
 
     Args:
         learning_rate: As in `sgd_bound`.
@@ -172,7 +186,7 @@ def heavy_ball_order(learning_rate: Any, beta: float, delta: Delta, samples: Any
     return ((1 + np.cumsum(steps * errors)) / (beta**2 * np.cumsum(steps)))[ends - 1]
 
 
-def whole_numbers(name: str, values: Any, least: int, most: int) -> np.ndarray:
+def whole_numbers(name: str, values: ArrayLike, least: int, most: int) -> np.ndarray:
     """One whole number or an array of them, as int64."""
     refuse_axes(name, values)
     array = np.asarray(real(name, values, at_least=least, at_most=most, array=True))
@@ -181,7 +195,7 @@ def whole_numbers(name: str, values: Any, least: int, most: int) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def _as_samples(samples: Any) -> np.ndarray:
+def _as_samples(samples: ArrayLike) -> np.ndarray:
     return whole_numbers("samples", samples, 1, MOST_SAMPLES)
 
 
@@ -191,7 +205,7 @@ def _prices(constants: Constants) -> tuple[float, float]:
     return 2 * (constants.gradient_lipschitz + constants.rho_hat) / margin, 4 / margin
 
 
-def _steps(learning_rate: Any, count: int) -> np.ndarray:
+def _steps(learning_rate: Rate, count: int) -> np.ndarray:
     """α_1, ..., α_T."""
     refuse_axes("learning_rate", learning_rate)
     if callable(learning_rate):
@@ -209,7 +223,7 @@ def _steps(learning_rate: Any, count: int) -> np.ndarray:
     return steps
 
 
-def _per_step(name: str, values: Any, count: int) -> np.ndarray:
+def _per_step(name: str, values: np.ndarray, count: int) -> np.ndarray:
     if np.ndim(values) == 0:
         return np.full(count, values)
     if values.ndim != 1 or len(values) < count:
@@ -233,7 +247,7 @@ def _candidates(lag: int, stop: int) -> Iterator[int]:
 
 
 def _dependence(
-    steps: np.ndarray, delta: Delta, drift: float, mixing: float, lags: Any
+    steps: np.ndarray, delta: Delta, drift: float, mixing: float, lags: ArrayLike | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """k_t and drift·k_t·α_{t−k_t} + mixing·Δ(k_t + 1) for every t, at the best k_t by default."""
     times = np.arange(len(steps))

@@ -11,11 +11,12 @@ from jaxtyping import PRNGKeyArray, PyTree
 from depjax.base import Stream, trees
 from depjax.base.tracing import reads
 from depjax.problems import Problem
+from depjax.streams.gaussian import REPLICATES, GaussianStream
 from depjax.streams.sampling import as_block_stream, offers
 from depjax.theory import noise as noises
 from depjax.theory.asymptotics import Answer, Limits, limits_at
 from depjax.theory.face import Face, face_at, settle
-from depjax.theory.field import Field, compiled, flat, given
+from depjax.theory.field import Field, compiled, flat, given, in_float64
 from depjax.theory.fixed_point import FixedPoint
 from depjax.theory.noise import RUNS, Noise
 
@@ -78,7 +79,10 @@ def _run(
     draw = compiled(lambda params: noises.draw(stream, keys, length, params))
     drawn = None if is_steered else jax.device_put(draw(start))
     data: PyTree
-    if offers(stream, "law"):
+    if isinstance(stream, GaussianStream):
+        field, data = Field(problem, start, given), in_float64(stream.law())
+        parts = [(data[0], weights) for weights in _tilted(np.asarray(data[1]))]
+    elif offers(stream, "law"):
         field, data, parts = Field(problem, start, lambda _, p: stream.law(p)), None, [None] * RUNS
     elif drawn is None:
         field = Field(problem, start, lambda keys, p: noises.draw(stream, keys, length, p))
@@ -93,6 +97,17 @@ def _run(
         _check_differentiable(field, data, point.x)
         drawn = jax.device_put(draw(field.unravel(point.x)))
     return _Runs(field, data, parts, point, face, drawn[0])
+
+
+def _tilted(weights: np.ndarray) -> np.ndarray:
+    """For each run, a quadrature rule tilted towards one of its replicates.
+
+    The tilt is such that the spread over the runs shows the error of the whole rule.
+    """
+    is_own = np.arange(RUNS)[:, None] % REPLICATES == np.arange(len(weights)) * REPLICATES // len(
+        weights
+    )
+    return weights * (1 + math.sqrt(RUNS / REPLICATES) * (REPLICATES * is_own - 1))
 
 
 def _answer(runs: _Runs, window: int, batch: int, is_steered: bool) -> Answer:

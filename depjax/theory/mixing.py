@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from jaxtyping import ArrayLike
+from scipy.sparse import csr_array, sparray
 
 from depjax.base import Stream
-from depjax.base.checks import real, warn
+from depjax.base.checks import real
 from depjax.streams import MarkovChain, Refresh, SlowingChain
 from depjax.streams.finite.spectrum import absolute_gap
 from depjax.streams.finite.structure import closed_classes, off_diagonal, periods, reversible_law
@@ -17,13 +17,16 @@ from depjax.streams.finite.transition import as_stochastic
 from depjax.theory.bounds import delta_at, whole_numbers
 from depjax.theory.constants import refuse_axes
 
+Chain = MarkovChain | Refresh | ArrayLike | sparray
+"""A finite chain, or its transition matrix."""
 
-def spectral_gap(chain: Any) -> float:
+
+def spectral_gap(chain: Chain) -> float:
     """The absolute spectral gap γ = 1 − max |λ|, over all eigenvalues of P but one that is 1.
 
-    It is 0 for a periodic or a reducible chain, and 1/γ is the relaxation time. For a reversible
-    chain (1 − γ)^k / 2 ≤ Δ(k) ≤ (1 − γ)^k / (2·√π_min). Any other can mix much more slowly than
-    its gap suggests, and its eigenvalues can be sensitive to rounding.
+    The relaxation time is 1/γ, and γ is 0 for a periodic or a reducible chain. For a reversible
+    chain, (1 − γ)^k / 2 ≤ Δ(k) ≤ (1 − γ)^k / (2·√π_min). A chain that is not reversible can mix
+    much more slowly than its gap suggests, so look at its `mixing_time()` too.
 
     Args:
         chain: A `MarkovChain`, a `Refresh` or a transition matrix, dense or sparse.
@@ -97,7 +100,7 @@ class Diagnosis:
         return verdict + (f" Transient states: {transient}." if transient else "")
 
 
-def diagnose(chain: Any) -> Diagnosis:
+def diagnose(chain: Chain) -> Diagnosis:
     """Find a finite chain's closed classes and their periods, from the pattern of its nonzeros.
 
     Args:
@@ -117,18 +120,23 @@ def diagnose(chain: Any) -> Diagnosis:
     return Diagnosis(classes, tuple(periods(matrix, classes).tolist()), reversible)
 
 
-def required_lag(stream: Any, time: Any, power: float = 1.0) -> Any:
-    """A lag k_t for Assumption 2.2(3): the least k < t with Δ(k + 1) ≤ t^(−power), else t − 1.
+def required_lag(stream: Stream, time: ArrayLike, power: float = 1.0) -> np.ndarray | int:
+    """The lag k_t that Assumption 2.2(3) needs: the least k with Δ(k + 1) ≤ t^(−power).
 
-    Then Σ α_t·Δ is finite for steps α_t = O(t^(−p)) with p + power > 1. The sample x_{t+1} lies
-    k + 1 steps beyond F_{t−k}, so independent data needs k = 0; the paper prints Δ at lag k, for
-    which add 1. It warns if no lag is enough at the largest t. `best_lags` gives the lags that
-    make the bound (91) least instead.
+    With these lags, Σ α_t·Δ is finite for steps α_t = O(t^(−p)) with p + power > 1. A lag cannot
+    reach back before the start, so at early times it is cut to t − 1.
+
+    The sample x_{t+1} lies k + 1 steps beyond F_{t−k}, so independent data needs k = 0. The paper
+    takes Δ at the lag k; add 1 to get its convention. For the lags that make the bound (91)
+    smallest, use `best_lags`.
 
     Args:
         stream: A stream with `delta`.
         time: t, or an array of them.
         power: The rate at which Δ must fall.
+
+    Raises:
+        ValueError: If no lag is enough even at the largest t.
 
     Examples:
         >>> import depjax as dj
@@ -158,14 +166,15 @@ def required_lag(stream: Any, time: Any, power: float = 1.0) -> Any:
         high[pending[enough]], low[pending[~enough]] = middle[enough], middle[~enough] + 1
     last = [flat.argmax()]
     if (left := delta(high[last], flat[last])[0]) > targets[last][0]:
-        warn(
+        raise ValueError(
             f"no lag is enough at t = {flat.max():,}: Δ is still {left:.3g} at the longest; the "
-            "stream mixes too slowly for this power, or not at all"
+            "stream mixes too slowly for this power, or not at all; lower power, or give a later "
+            "time"
         )
     return high.reshape(times.shape) if times.ndim else int(high[0])
 
 
-def _delta_after(stream: Any) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+def _delta_after(stream: Stream) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """Δ_[t−k,t+1] for arrays of k and t."""
     if isinstance(stream, SlowingChain):
         return np.vectorize(lambda lag, time: stream.delta(lag + 1, time + 1), [float])
@@ -178,7 +187,7 @@ def _delta_after(stream: Any) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     return delta
 
 
-def transition_matrix(chain: Any) -> csr_array:
+def transition_matrix(chain: Chain) -> csr_array:
     """The checked matrix of a `MarkovChain`, or of anything that could be given to one."""
     refuse_axes("chain", chain)
     if isinstance(chain, MarkovChain):

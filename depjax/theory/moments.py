@@ -43,23 +43,24 @@ def exact_moments(
 
         M_{t+1}(j) = F_t(j)·(Σ_i P_ij·M_t(i))·F_t(j)ᵀ.
 
-    F is read from the method's own `step`, in float64, and whenever it may have changed it is
-    checked at points near and far. So SGD, heavy ball, mini-batches, averaging and your own linear
-    method all work on a linear field, with any schedule. The time grows with the last checkpoint,
-    the number of states, and the cube of the length of z.
+    F is read from the method's own `step`, in float64. Whenever F may have changed, the step is
+    checked to be affine at points near and far. So SGD, heavy ball, mini-batches, averaging and
+    your own linear method all work, with any schedule. The time grows with the last checkpoint,
+    with the number of states, and with the cube of the length of z.
 
     Args:
-        problem: One with a gradient that is affine in θ, a fixed start and no constraint.
+        problem: Its gradient must be affine in θ. It needs a fixed start and no constraint.
         stream: A `MarkovChain`, `Refresh`, `IID` or `Recorded`, the moves of `PolicyEvaluation`,
-            or one of these in a `Batched` of few paths.
-        method: As in a sweep, whose horizon is the last checkpoint.
+            or one of these in a `Batched` whose batch can take at most 65,536 paths.
+        method: A method, as in a sweep. Its horizon is the last checkpoint.
         checkpoints: Numbers of samples.
 
     Returns:
-        `expectation` and `covariance`, over `samples` and the flattened parameters, and
-        `stable_multiple`: the factor on the method's `learning_rate` up to which the second moment
-        stays bounded. That is 0 if no step is stable, and NaN without a constant `learning_rate`
-        or with updates more than 256 samples apart.
+        A dataset with three variables. `expectation` and `covariance` run over `samples` and the
+        flattened parameters. `stable_multiple` is the largest factor on the method's
+        `learning_rate` at which the second moment stays bounded. That factor is 0 if no step is
+        stable. It is NaN if the method has no constant `learning_rate`, or if its updates are more
+        than 256 samples apart.
 
     Raises:
         ValueError: If the step or the output is not affine, or the step draws random numbers.

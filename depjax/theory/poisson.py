@@ -1,25 +1,26 @@
 """The Poisson equation (18) of a finite chain, and the constants of Assumption 3.7."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from depjax.base import Stream
+from depjax.base.conversions import in_precision
 from depjax.problems import Problem
 from depjax.streams.finite.table import as_table, num_rows
 from depjax.theory.constants import refuse_axes
+from depjax.theory.field import in_float64
 from depjax.theory.kernels import kernel_of
 
 
-def poisson_solution(problem: Problem, stream: Any, params: PyTree) -> PyTree:
+def poisson_solution(problem: Problem, stream: Stream, params: PyTree) -> PyTree:
     """Ĝ(θ, x) for every state x: the solution of (18) that has mean 0 under π_θ.
 
         Ĝ − P_θĜ = G − ∇f,    found from (I − P_θ + 1π_θᵀ)·Ĝ = G − ∇f.
 
-    The solve is in float64; G and P_θ are evaluated in JAX's precision.
+    The work is done in float64.
 
     Args:
         problem: Gives G.
@@ -36,17 +37,19 @@ def poisson_solution(problem: Problem, stream: Any, params: PyTree) -> PyTree:
         >>> dj.theory.poisson_solution(problem, dj.Refresh([-1.0, 1.0], 4), 0.0)
         array([ 4., -4.])
     """
-    return _solve(problem, stream, jax.tree.map(lambda x: jnp.asarray(x, float), params))[0]
+    return _solve(problem, stream, params)[0]
 
 
-def poisson_constants(problem: Problem, stream: Any, points: PyTree) -> tuple[float, float, float]:
+def poisson_constants(
+    problem: Problem, stream: Stream, points: PyTree
+) -> tuple[float, float, float]:
     """The least C₁, C₂ and C₃ for which (19) and (20) hold at the given points.
 
         ‖Ĝ(θ, x)‖ ≤ C₁,    ‖P_θĜ(θ, x)‖ ≤ C₂,    ‖P_θĜ(θ, x) − P_θ′Ĝ(θ′, x)‖ ≤ C₃·‖θ − θ′‖.
 
-    They approach the constants over the whole set from below as the points fill it, so they are
-    estimates and not certificates. Keep the points well apart in float32: C₃ is a quotient of
-    differences.
+    These three numbers are lower bounds on the constants over the whole set, and they approach
+    those constants as the points fill the set. All of the work is done in float64, because C₃ is
+    a quotient of differences.
 
     Args:
         problem: Gives G.
@@ -60,7 +63,7 @@ def poisson_constants(problem: Problem, stream: Any, points: PyTree) -> tuple[fl
         (4.0, 3.0, 0.0)
     """
     refuse_axes("points", points)
-    points = jax.tree.map(lambda x: np.asarray(jnp.asarray(x, float)), as_table(points, "points"))
+    points = jax.tree.map(lambda x: np.asarray(x, float), as_table(points, "points"))
     places = _flatten(points)
     if not np.ptp(places, axis=0).any():
         raise ValueError("points must hold at least two different values of the parameters")
@@ -78,10 +81,12 @@ def poisson_constants(problem: Problem, stream: Any, points: PyTree) -> tuple[fl
     return first, second, float(lipschitz)
 
 
-def _solve(problem: Problem, stream: Any, params: PyTree) -> tuple[PyTree, PyTree]:
+@in_precision()
+def _solve(problem: Problem, stream: Stream, params: PyTree) -> tuple[PyTree, PyTree]:
     """Ĝ and P_θĜ."""
     refuse_axes("the problem", problem)
     refuse_axes("the stream", stream)
+    params = jax.tree.map(lambda x: jnp.asarray(x, float), params)
     kernel = kernel_of(stream, params)
     if kernel is None:
         raise TypeError(
@@ -89,7 +94,7 @@ def _solve(problem: Problem, stream: Any, params: PyTree) -> tuple[PyTree, PyTre
             f"PolicyEvaluation; got {type(stream).__name__}"
         )
     gradients = jax.tree.map(
-        lambda g: np.asarray(g, float), _gradients(problem, params, kernel.samples)
+        lambda g: np.asarray(g, float), _gradients(problem, params, in_float64(kernel.samples))
     )
     if not all(np.isfinite(g).all() for g in jax.tree.leaves(gradients)):
         raise ValueError("the gradient is NaN or infinite in some state at these parameters")

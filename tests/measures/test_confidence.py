@@ -116,6 +116,60 @@ def test_a_model_gets_an_interval_for_each_weight():
     assert np.isclose(parts.estimate.sel(part="mean_squared_error"), last["error"].mean(), 1e-3)
 
 
+CORNERS = np.array([[-1.5, 0.5], [1.5, 0.5], [-1.5, -0.5], [1.5, -0.5]])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::depjax.base.DepjaxWarning")
+@pytest.mark.parametrize(
+    ("regularizer", "centre", "solution"),
+    [
+        (dj.Box(-1, 1), [1.5, 0], [1, 0]),
+        (dj.NonNegative(), [0, 1], [0, 1]),
+        (dj.Ball(1.0), [1.2, 0.9], [0.8, 0.6]),
+        (dj.Simplex(1.0), [1.5, -0.5], [1, 0]),
+        (dj.L1(0.5), [0.3, 1.5], [0, 1]),
+    ],
+    ids=["box", "no multiplier", "ball", "simplex", "l1"],
+)
+def test_intervals_cover_on_a_face_and_stay_narrow(regularizer, centre, solution):
+    problem = dj.Problem(PROBLEM.loss_fn, np.full(2, 0.5), regularizer)
+    method = Averaged(dj.Gradient(dj.sgd, learning_rate=dj.optim.InversePower(1.0, 0.6)))
+    parts = {"a": method}, {"batches": BatchMeans(), "scaling": RandomScaling()}
+    stream, size = dj.Refresh(CORNERS + centre, 4), {"seeds": 256, "samples": 100_000}
+    result = dj.sweep(problem, stream, *parts, checkpoints=[100_000], **size)["a"]
+    for name in parts[1]:
+        estimates, widths = result[name].values[:, -1].transpose(1, 0, 2)
+        errors = np.abs(estimates - solution)
+        assert np.all(np.mean(errors <= widths, axis=0) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 256))
+        assert np.all(np.median(widths, axis=0) < 2.5 * np.quantile(errors, 0.95, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("regularizer", "centre", "point", "widening"),
+    [
+        (dj.Box(-1, 1), [1.5, 0], [0.99, 0.02], [0.01, 0]),
+        (dj.Box(-1, 1), [0.9, 0], [0.91, 0.02], [0, 0]),
+        (dj.L1(0.5), [0.3, 1.5], [-0.01, 1.02], [0.01, 0]),
+        (dj.prox.SquaredL2(1.0), [2, 1], [1.01, 0.48], [0, 0]),
+        (dj.Simplex(1.0), [0.9, 0.5], [0.71, 0.29], [0, 0]),
+    ],
+)
+def test_only_the_distance_to_a_face_that_holds_is_added(regularizer, centre, point, widening):
+    method, measure, point = Averaged(COPY), RandomScaling(), jnp.array(point)
+
+    @jax.jit
+    def half_width():
+        state, memory = method.init(PROBLEM, point, point), measure.init(PROBLEM, point, point)
+        for _ in range(3):  # a path that stands still has no width of its own
+            memory = measure.update(PROBLEM, point, state, point, memory)
+            state = method.step(PROBLEM, None, point, state, point)[1]
+        problem = dj.Problem(PROBLEM.loss_fn, point, regularizer)
+        return measure.read(problem, dj.IID(CORNERS + centre).law, point, state, memory)[1]
+
+    np.testing.assert_allclose(half_width(), widening, rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     "method", [COPY, Averaged(COPY, power=1), Averaged(COPY, half_life=9), Averaged(Averaged(COPY))]
 )

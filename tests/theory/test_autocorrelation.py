@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from depjax.base.checks import DepjaxWarning
 from depjax.theory import autocorrelation_time
 
 
@@ -52,9 +51,9 @@ def test_the_units_of_the_series_do_not_matter():
         assert autocorrelation_time(changed) == pytest.approx(autocorrelation_time(series))
 
 
-def test_a_short_series_gets_a_warning_and_no_upper_end():
-    with pytest.warns(DepjaxWarning, match="too short"):
-        assert autocorrelation_time(ar1(np.random.default_rng(0), 0.999, 2000)).high == math.inf
+def test_a_short_series_is_refused():
+    with pytest.raises(ValueError, match="too short"):
+        autocorrelation_time(ar1(np.random.default_rng(0), 0.999, 2000))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import pytest
 import scipy.sparse
 
 import depjax as dj
-from depjax.base.checks import DepjaxWarning
 from depjax.streams import AutoRegressive, ScaleMixture, SlowingChain
 from depjax.streams.finite import spectrum
 from depjax.theory import diagnose, required_lag, spectral_gap
@@ -135,10 +134,10 @@ def test_the_required_lag_is_the_first_that_is_enough(stream, power):
     assert required_lag(stream, times, power).tolist() == list(map(first, times))
 
 
-def test_independent_data_needs_no_lag_and_a_periodic_chain_gets_a_warning():
+def test_independent_data_needs_no_lag_and_a_periodic_chain_has_none():
     assert required_lag(dj.IID(SIGNS), 10**9) == 0
-    with pytest.warns(DepjaxWarning, match="no lag is enough"):
-        assert required_lag(dj.MarkovChain([[0, 1], [1, 0]]), 1000) == 999
+    with pytest.raises(ValueError, match="no lag is enough"):
+        required_lag(dj.MarkovChain([[0, 1], [1, 0]]), 1000)
 
 
 @pytest.mark.parametrize(

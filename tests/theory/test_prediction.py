@@ -25,6 +25,10 @@ def mean_of(centre=0.0, regularizer=None):
     return dj.Problem(loss, np.zeros(np.shape(centre)), regularizer)
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def series(matrix, law, noise, lags=400):
     total, ahead = noise.T * law @ noise, noise
     for _ in range(lags):
@@ -219,8 +223,17 @@ def test_an_estimate_is_lengthened_until_it_has_settled():
 
 
 @pytest.mark.slow
+def test_the_solution_under_a_gaussian_law_has_the_error_of_its_quadrature():
+    problem = dj.Problem(lambda w, x: (w - jnp.abs(x).sum()) ** 2 / 2, 0.0)
+    found = predict(problem, AutoRegressive(0.5, 6), samples=2**14)
+    assert (
+        abs(found.solution - 6 * np.sqrt(2 / np.pi)) < 4 * found.standard_errors["solution"] < 0.02
+    )
+
+
+@pytest.mark.slow
 def test_an_estimate_refuses_what_its_runs_cannot_tell():
-    wide = dj.Problem(lambda w, x: jnp.sum((w - x**3) ** 2) / 2, np.zeros(64))
+    wide = dj.Problem(lambda w, x: jnp.sum((w - x**3) ** 2) / 2, np.zeros(256))
     with pytest.raises(ValueError, match=r"has not settled.*samples="):
         predict(wide, Hidden(0.9999), samples=2**13)
     with pytest.raises(ValueError, match="kink"):
@@ -233,8 +246,12 @@ def test_an_autoregression_is_exact_for_a_gradient_that_is_affine_in_the_sample(
     found = predict(mean_of(), AutoRegressive(0.9999, mean=2.0))
     assert found.standard_errors is None
     np.testing.assert_allclose([found.solution, found.covariance.item()], [2, 19_999])
+
+
+@pytest.mark.slow
+def test_an_autoregression_has_the_bias_of_a_chain_with_its_autocovariances():
     linear = dj.Problem(gradient=lambda w, x: (2 + x) * w - x, init=1.0)
-    for batch in (1, 2):  # the coin has the same autocovariances, and only those enter
+    for batch in (1, 2):
         one, other = (predict(linear, dj.Batched(s, batch)) for s in (AutoRegressive(0.75), COIN))
         np.testing.assert_allclose([one.bias, *one.covariance[0]], [other.bias, 7 / 4])
 
@@ -266,8 +283,8 @@ def test_a_vector_autoregression_has_the_series_of_its_autocovariances():
     [
         (mean_of(), dj.streams.Shuffle([1.0, 3.0, 5.0])),
         (mean_of(), dj.streams.Recorded([0.1, 0.3, 0.5, 7.7])),
-        (mean_of(3.0, dj.Box(-1, 1)), COIN),
-        (dj.Problem(lambda w, x: (x * w - x / 3) ** 2, 0.0), dj.IID([0.1, 0.7, 1.3])),
+        slow(mean_of(3.0, dj.Box(-1, 1)), COIN),
+        slow(dj.Problem(lambda w, x: (x * w - x / 3) ** 2, 0.0), dj.IID([0.1, 0.7, 1.3])),
     ],
     ids=["shuffle", "cycle", "vertex", "interpolation"],
 )

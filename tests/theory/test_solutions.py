@@ -1,5 +1,6 @@
 """`predict` finds a solution in any units and at any ordinary size, or says that there is none."""
 
+import functools
 from fractions import Fraction
 
 import jax
@@ -24,6 +25,11 @@ def logistic(w, row):
 
 def softmax(w, row):
     return -jax.nn.log_softmax(jnp.append(row[0] @ w, 0.0))[row[1]]
+
+
+@functools.cache
+def in_plain_units():
+    return fitted(FEATURES)
 
 
 def fitted(features, labels=LABELS, regularizer=None):
@@ -69,11 +75,16 @@ def test_infinite_logits_are_no_solution(problem, rows):
         predict(problem, dj.IID(rows))
 
 
-@pytest.mark.parametrize("weight", [1e-3, slow(1e-9)])
-def test_a_penalty_or_a_bound_gives_separated_labels_a_solution(weight):
+@pytest.mark.parametrize("weight", [1e-3, 1e-9])
+@pytest.mark.slow
+def test_a_penalty_gives_separated_labels_a_solution(weight):
     w, (features, labels) = fitted(*PARTLY, dj.prox.SquaredL2(weight)).solution, PARTLY
     signed = features * np.array(labels)[:, None]
     np.testing.assert_allclose(scipy.special.expit(-signed @ w) @ signed / 5, weight * w, 1e-5)
+
+
+@pytest.mark.slow
+def test_a_bound_gives_separated_labels_a_solution():
     assert fitted(*PARTLY, dj.Box(-12, 12)).solution[1] == 12
 
 
@@ -115,7 +126,7 @@ def exact_lyapunov(matrix, right):
 def test_the_units_of_a_column_change_nothing(offset, unit, regularizer):
     change = np.array([[1.0, offset, 0.0], [0.0, unit, 0.0], [0.0, 0.0, 1.0]])
     features = FEATURES @ change
-    plain, found = fitted(FEATURES), fitted(features, regularizer=regularizer)
+    plain, found = in_plain_units(), fitted(features, regularizer=regularizer)
     np.testing.assert_allclose(change @ found.solution, plain.solution, rtol=1e-8)
     np.testing.assert_allclose(change @ found.covariance @ change.T, plain.covariance, rtol=1e-6)
     odds = scipy.special.expit(FEATURES @ plain.solution)
