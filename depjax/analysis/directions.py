@@ -73,42 +73,70 @@ def _vote(runs: np.ndarray, samples: np.ndarray) -> int:
     """The trend in one setting. `runs` has the shape (constants, seeds, checkpoints).
 
     Steps that are too long can move a measure either way, and short steps follow the gradient. So
-    the slowest of the curves that move clearly decides.
+    the slowest of the curves that move clearly decides. Curves that explode have no say.
     """
+    runs = runs[np.isfinite(runs).all(axis=(1, 2))]
     means = runs.mean(axis=1)
     moves = means - means[:, :1]
-    # Several checkpoints give a steadier spread than one does, if the seeds are few.
-    late = runs[..., -max(len(samples) // 5, 1) :]
-    spreads = np.sqrt(late.var(axis=1, ddof=1).mean(axis=-1))
-    paired = np.sqrt((late - runs[..., :1]).var(axis=1, ddof=1).mean(axis=-1))
+    tenth = _checkpoint_before(samples, samples[-1] / 10)
+    if tenth > 0:
+        steady = (samples[-1] / samples[tenth]) ** 1.5 * abs(moves[:, tenth])
+        explodes = moves[:, -1] > np.maximum(steady, abs(means[:, 0]))
+        runs, means, moves = runs[~explodes], means[~explodes], moves[~explodes]
+
     rounding = 1e-5 * abs(means[:, 0])
-    is_clear = abs(moves[:, -1]) > np.maximum(CLEAR * np.minimum(spreads, paired), rounding)
-
-    middle = max(int(np.searchsorted(samples, samples[-1] / 10, side="right")) - 1, 0)
-    fastest = (samples[-1] / samples[middle]) ** 1.5 * abs(moves[:, middle])
-    explodes = (moves[:, -1] > fastest) & (middle > 0)
-    is_sound = np.isfinite(means).all(axis=1) & np.isfinite(spreads) & ~explodes
-
-    candidates = moves[is_sound & is_clear]
-    if not len(candidates):
+    is_clear = (_scatter(runs, len(samples) - 1) < 1 / CLEAR) & (abs(moves[:, -1]) > rounding)
+    if not is_clear.any():
         return 0
-    progress = np.clip(candidates / candidates[:, -1:], 0, 1).mean(axis=1)
-    if candidates[progress.argmin(), -1] < 0:
+    progress = np.clip(moves / moves[:, -1:], 0, 1).mean(axis=1)
+    slowest = np.where(is_clear, progress, np.inf).argmin()
+    if moves[slowest, -1] < 0:
         return -1
-    return 0 if _is_noise(means[is_sound], spreads[is_sound], middle) else 1
+    return 0 if _is_noise(runs, samples) else 1
 
 
-def _is_noise(means: np.ndarray, spreads: np.ndarray, middle: int) -> bool:
-    """Whether rising curves look like an error that noise lifts from a start near the optimum.
-
-    Such an error differs widely between seeds, or falls back as the steps shrink, or settles at a
-    level that grows with the step. A reward climbs towards one ceiling and stays there.
-    """
-    rises = means - means[:, 0].min()
+def _is_noise(runs: np.ndarray, samples: np.ndarray) -> bool:
+    """Whether rising curves look like an error that noise lifts from a start near the optimum."""
+    means = runs.mean(axis=1)
+    rises, moves = means - means[:, 0].min(), means - means[:, :1]
     peaks, ends = rises.max(axis=1), rises[:, -1]
     top = ends.argmax()
-    is_clear = ends > CLEAR * spreads
-    falls_back = (peaks > 0.7 * peaks.max()) & (ends < 0.5 * peaks)
-    has_settled = is_clear & (rises[:, middle] > 0.9 * ends)
-    stays_below = (rises <= rises[top]).all(axis=1) & (ends < 0.6 * ends[top])
-    return bool(not is_clear[top] or falls_back.any() or (has_settled & stays_below).any())
+    deviation = _deviation(runs, len(samples) - 1)
+    is_clear = ends > CLEAR * deviation
+    tenth = _checkpoint_before(samples, samples[-1] / 10)
+    chance = 2 * deviation * np.sqrt(2 / runs.shape[1])
+    has_settled = (moves[:, -1] > deviation) & (moves[:, tenth] + chance > 0.9 * moves[:, -1])
+
+    # Such an error differs widely between seeds, or falls back as the steps shrink.
+    if not is_clear[top] or np.any((peaks > 0.7 * peaks.max()) & (ends < 0.5 * peaks)):
+        return True
+    # With constant steps it settles at a level that grows with the step. A reward has one ceiling.
+    if np.any(has_settled & (rises <= rises[top]).all(axis=1) & (ends < 0.6 * ends[top])):
+        return True
+    # While it still climbs, its scatter stays the same. Under a drift, the noise averages out.
+    early = _checkpoint_before(samples, samples[-1] / 30)
+    if rises[top, tenth] > 0.9 * ends[top] or early == 0:
+        return False
+    scatter = _scatter(runs, len(samples) - 1)
+    return not np.any(is_clear & ((scatter < 0.3 * _scatter(runs, early)) | (scatter < 0.02)))
+
+
+def _scatter(runs: np.ndarray, checkpoint: int) -> np.ndarray:
+    """For each constant, how far the seeds disagree, as a share of how far their mean has moved.
+
+    Seeds with different starts may agree on where they end, or on how far they move.
+    """
+    moves = runs - runs[..., :1]
+    deviation = np.minimum(_deviation(runs, checkpoint), _deviation(moves, checkpoint))
+    return deviation / abs(moves[..., checkpoint].mean(axis=1))
+
+
+def _deviation(runs: np.ndarray, checkpoint: int) -> np.ndarray:
+    """The standard deviation over seeds. A few earlier checkpoints steady it if seeds are few."""
+    first = checkpoint + 1 - max(min(runs.shape[-1] // 5, checkpoint), 1)
+    return np.sqrt(runs[..., first : checkpoint + 1].var(axis=1, ddof=1).mean(axis=-1))
+
+
+def _checkpoint_before(samples: np.ndarray, count: float) -> int:
+    """The index of the last checkpoint at or before `count`, or else 0."""
+    return max(int(np.searchsorted(samples, count, side="right")) - 1, 0)

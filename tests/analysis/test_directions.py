@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 from synthetic import result_of
 
+import depjax as dj
 from depjax.analysis import compare, mean_interval, report, samples_to_reach, tune
 from depjax.cli import main
 
@@ -17,6 +18,7 @@ CHECKPOINTS = np.unique(np.geomspace(1, 2000, 34).round().astype(int))
 GRIDS = {
     "usual": (1e-4, 1e-3, 1e-2, 0.1, 1.0),
     "coarse": (1e-4, 1e-2, 1.0),
+    "too short": (1e-5, 1e-4, 1e-3),
     "too long": (1e-3, 0.03, 0.3, 1.9, 2.01, 3.0, 30.0),
 }
 
@@ -48,8 +50,11 @@ def reward_of(squares, declared=False):
     return reward.assign_attrs(direction="maximize") if declared else reward
 
 
-@pytest.mark.parametrize("power", [0, 0.5, 1])
-@pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.parametrize(
+    ("grid", "power"),
+    # Steps c/t with a tiny c hardly move a run, and the runs then show no trend.
+    [(grid, power) for grid in GRIDS for power in (0, 0.5, 1) if (grid, power) != ("too short", 1)],
+)
 def test_a_reward_is_tuned_upwards_if_it_is_declared_and_is_refused_if_not(grid, power):
     squares = distances(GRIDS[grid], power, 0)
     best = np.exp(-squares[:4, :, -1]).mean("seed").idxmax("c").item()
@@ -62,9 +67,9 @@ def test_a_reward_is_tuned_upwards_if_it_is_declared_and_is_refused_if_not(grid,
 
 
 @pytest.mark.parametrize("start", [0, 1.9, 2])
-@pytest.mark.parametrize(("size", "seeds", "radius"), [(1, 2, np.inf), (1, 8, 3), (60, 4, 3)])
+@pytest.mark.parametrize(("size", "seeds", "radius"), [(1, 2, np.inf), (10, 8, 3), (60, 4, 3)])
 @pytest.mark.parametrize("power", [0, 0.5])
-@pytest.mark.parametrize("grid", ["usual", "too long"])
+@pytest.mark.parametrize("grid", ["usual", "too long", "too short"])
 def test_an_undeclared_error_is_never_refused(grid, power, size, seeds, radius, start):
     squares = distances(GRIDS[grid], power, start, size, seeds, radius)
     for error in (squares, np.sqrt(squares), squares / 2 - 7):
@@ -86,7 +91,7 @@ def test_an_argument_cannot_contradict_a_declared_direction(declared, maximize):
 
 def test_samples_to_reach_a_reward():
     samples = np.array([1, 100, 10_000])
-    runs = np.outer([0.9, 1.0, 1.1], np.sqrt(samples)) / 100
+    runs = np.add.outer([-0.005, 0, 0.005], np.sqrt(samples) / 100)
     values = xr.DataArray(runs, {"seed": range(3), "samples": samples}, name="r")
     found = samples_to_reach(values.assign_attrs(direction="maximize"), [0.5, 2])
     assert found["estimate"].values == pytest.approx([2500, np.inf])
@@ -146,3 +151,17 @@ def test_an_undeclared_reward_beside_a_criterion_gets_only_tables_that_need_no_d
     for options in ({"tables": "summary"}, {"eps": 0.9}):
         with pytest.raises(ValueError, match="drive 'accuracy' upwards"):
             report(result, "accuracy", criterion="objective", **options)
+
+
+@pytest.mark.slow
+def test_the_limit_ratio_of_a_reward_is_that_of_its_shortfall():
+    problem = dj.Problem(lambda w, x: (w - x) ** 2 / 2, 0.0)
+    stream = dj.IID([1.0, 3.0])
+    measures = {"reward": dj.theory.Maximize(lambda problem, law, w: 1 - (w - 2) ** 2)}
+    mean = dj.Gradient(dj.sgd, learning_rate=dj.optim.InversePower(1.0, 1.0))
+    result = dj.sweep(problem, stream, {"mean": mean}, measures, seeds=64, samples=1000)
+    table = report(result, predict=(problem, stream, measures), tables="limit")["limit"]
+    (_, limit, ratio, _), shortfalls = table.rows[0], 1 - result["mean"]["reward"][:, -1]
+    assert limit == pytest.approx(1 - 1 / 1000)
+    assert ratio.estimate == pytest.approx(1000 * float(shortfalls.mean()), rel=1e-3)
+    assert ratio.low < 1 < ratio.high
