@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """The arguments of `sweep`, as `load_config` built them. Vary one with `dataclasses.replace`.
+    """The arguments of `sweep`, as `load_config` built them from a file.
+
+    To change one argument, make a copy with `dataclasses.replace(config, seeds=64)`.
 
     Examples:
         >>> from importlib.resources import files
@@ -124,7 +126,10 @@ def load_config(path: str | Path, overrides: Sequence[str] = (), quick: bool = F
 
 
 def build(table: Any, states: Any = None) -> Any:
-    """The component that a table under `[figure]` describes; `states` are the default `values`."""
+    """Build the component that a table under `[figure]` describes.
+
+    A stream whose table has no `values` gets `states` as its values.
+    """
     return Builder(Names(Path()), states).build(table, ("figure",))
 
 

@@ -27,10 +27,12 @@ def plot_coverage(
     label: str | None = None,
     **line: Any,
 ) -> Axes:
-    """Draw how often an interval holds the solution, against the samples, beside its level.
+    """Draw the share of seeds whose interval holds the solution, against the samples.
+
+    A dashed line shows the share that the intervals promise, such as 0.95.
 
     Args:
-        values: The measure `BatchMeans` or `RandomScaling`, at one value of each axis.
+        values: The readings of `BatchMeans` or `RandomScaling`, at one value of each axis.
         solution: θ*, shaped like the parameters or flattened.
         measure: The measure that gave `values`.
         ax: The axes to draw on; by default new ones.
@@ -70,14 +72,16 @@ def plot_qq(
     label: str | None = None,
     **line: Any,
 ) -> Axes:
-    """Draw the quantiles of (θ̄ − θ*) / half-width over the seeds against those of its limit.
+    """Draw a QQ plot that shows whether the intervals of single runs have the right width.
 
-    The limit is the measure's own, which is not normal. On the diagonal, intervals are right at
-    every level. A steeper line means that they are too short, and a shifted one that θ̄ is biased.
+    Each seed gives the ratio (θ̄ − θ*) / half-width. The sorted ratios are drawn against the
+    quantiles that theory gives for long runs of this measure, which are not those of a normal law.
+    If the points lie on the diagonal, the intervals are right at every level. A steeper line means
+    that the intervals are too short, and a shifted line means that θ̄ is biased.
 
     Args:
-        values: The measure `BatchMeans` or `RandomScaling`, at one value of each axis. Of several
-            checkpoints, the last is shown.
+        values: The readings of `BatchMeans` or `RandomScaling`, at one value of each axis. If
+            there are several checkpoints, the last one is shown.
         solution: θ*, shaped like the parameters or flattened.
         measure: The measure that gave `values`.
         ax: The axes to draw on; by default new ones.

@@ -90,12 +90,14 @@ class _Figure(Figure):
 def subplots(
     rows: int = 1, columns: int = 1, figsize: tuple[float, float] | None = None, **options: Any
 ) -> tuple[Figure, Any]:
-    """A figure and its axes, outside pyplot, whose own `savefig` embeds the fonts.
+    """Make a figure and its axes, as `pyplot.subplots` does.
+
+    pyplot does not know the figure, so you need not close it. Its `savefig` embeds the fonts.
 
     Args:
         rows: The number of rows of panels.
         columns: The number of columns.
-        figsize: Width and height in inches; by default 3.6 by 3.1 a panel, and a margin.
+        figsize: Width and height in inches; by default 3.6 by 3.1 for each panel, plus a margin.
         **options: For `Figure.subplots`, such as `sharey` or `squeeze`.
 
     Examples:

@@ -31,7 +31,7 @@ _OTHERS = [
     ("#000000", "-", "X"),
     ("#EE3377", "-", "P"),
     ("#8C510A", "-", "*"),
-    ("#7B3FF2", "-", "d"),
+    ("#7B3FF2", "--", "d"),
     ("#5CC400", "-", "v"),
 ]
 COLORS = [color for color, _, _ in _KNOWN.values()]
@@ -63,14 +63,14 @@ def shade(look: dict[str, Any], number: int, count: int) -> dict[str, Any]:
 def method_style(label: str, among: Iterable[str] = ()) -> dict[str, Any]:
     """The `color`, `linestyle` and `marker` of the method called `label`.
 
-    The built-in methods are recognised by their usual names, in any case and spelling ("psgd",
-    "Projected SGD"), and a remark in brackets is ignored. Any other label picks its style by a
-    checksum, so it too is the same in every figure.
+    A built-in method is recognised by its usual names, in any spelling ("psgd", "Projected SGD"),
+    and a remark in brackets is ignored. Any other label gets its style from a checksum of the
+    label, so that your own method also looks the same in every figure.
 
     Args:
         label: The method's label.
-        among: The labels that share the figure, in order. If two would look alike, the later one
-            moves to a free style.
+        among: The labels that share the figure, in order. If two of them would have the same
+            colour, the later one gets a free colour.
 
     Examples:
         >>> method_style("psgd") == method_style("Projected SGD")
