@@ -1,5 +1,6 @@
 """Real `depjax run` processes, for the tests that kill them."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -54,7 +55,7 @@ def saved_samples(out):
     """How far each saved block has come."""
     counts = []
     for path in sorted(out.with_name(f"{out.name}.state").glob("*.npz")):
-        with np.load(path) as file:
+        with contextlib.suppress(FileNotFoundError), np.load(path) as file:
             counts.append(int(file["samples"]))
     return counts
 

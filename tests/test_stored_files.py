@@ -4,18 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import xarray as xr
+from watching import listing
 
 import depjax as dj
 from depjax.base import DepjaxWarning
-from depjax.io import load_config
+from depjax.config import load_config
 from depjax.learn import Dictionary
-from depjax.sweeps import blocks
 
-REPLAYED = 20
-"""The weaker check replays no more steps than this."""
 FIXTURES = Path(__file__).with_name("fixtures")
 pytestmark = pytest.mark.filterwarnings(
     "error::depjax.base.DepjaxWarning", "ignore:method 'heavy/ball'"
@@ -27,12 +26,9 @@ def folder(request):
     return request.param
 
 
-@pytest.fixture
-def starts(monkeypatch):
-    """The step at which each call of the compiled loop began."""
-    firsts, real = [], blocks._Run.take_steps
-    monkeypatch.setattr(blocks._Run, "take_steps", lambda *a: firsts.append(a[1]) or real(*a))
-    return firsts
+def needs_trust(folder):
+    """Version 1 has no fingerprints, and another JAX may trace the same code in another way."""
+    return folder.name.startswith("v1") or jax.__version__ != "0.10.2"
 
 
 @pytest.mark.slow
@@ -43,49 +39,58 @@ def test_a_result_opens_whole_and_holds_what_a_fresh_run_gives(folder):
     assert stored.attrs.items() <= fresh.attrs.items() and stored.attrs["label"] == "heavy/ball"
 
 
-def test_a_checkpoint_goes_on_where_it_stopped(folder, tmp_path, starts):
+def test_a_checkpoint_goes_on_where_it_stopped(folder, tmp_path, capsys):
     copy = shutil.copytree(folder, tmp_path / "copy")
     config = load_config(copy / "result.toml", ["samples=600"])
     (fresh,) = config.run().children.values()
-    starts.clear()
-    with pytest.warns(DepjaxWarning, match="weaker check"):
-        (resumed,) = config.run(out=copy / "result.nc").children.values()
-    assert min(first for first in starts if first > REPLAYED) == 300
+    (resumed,) = config.run(out=copy / "result.nc", trust=needs_trust(folder)).children.values()
+    assert "reused 50% of heavy/ball" in capsys.readouterr().err
     xr.testing.assert_allclose(resumed.dataset, fresh.dataset, atol=1e-5)
+    assert not (copy / "result.nc.state" / "plan.json").exists()
 
 
-def test_a_finished_result_is_reused_and_left_as_it_is(folder, tmp_path, starts):
+def test_a_finished_result_is_reused(folder, tmp_path, capsys):
     copy = shutil.copytree(folder, tmp_path / "copy")
-    with pytest.warns(DepjaxWarning, match="weaker check"):
-        result = load_config(copy / "result.toml").run(out=copy / "result.nc")
-    assert max(starts) <= REPLAYED
-    xr.testing.assert_identical(result, dj.load_result(folder / "result.nc"))
-    assert (copy / "result.nc").read_bytes() == (folder / "result.nc").read_bytes()
+    config, before = load_config(copy / "result.toml"), listing(copy)
+    if folder.name == "v1":
+        with pytest.raises(FileExistsError, match="format version 1.*--update.*--trust"):
+            config.run(out=copy / "result.nc")
+        assert listing(copy) == before
+    result = config.run(out=copy / "result.nc", trust=needs_trust(folder))
+    assert capsys.readouterr().err.endswith("reused heavy/ball; computed nothing\n")
+    xr.testing.assert_equal(result, dj.load_result(folder / "result.nc"))
+    assert needs_trust(folder) or listing(copy) == before
+    shutil.rmtree(copy / "result.nc.state")
+    shutil.copy(folder / "result.nc", copy)
+    xr.testing.assert_equal(config.run(out=copy / "result.nc", trust=needs_trust(folder)), result)
+    assert capsys.readouterr().err.endswith("computed nothing\n")
 
 
-@pytest.fixture
-def interrupted(tmp_path):
-    """Version 1, with user code and a reference sample that has not mixed. Release 148a01a stopped
-    each block after 100 samples, and wrote `whole.nc` in a run without a stop."""
-    return shutil.copytree(FIXTURES / "v1-interrupted", tmp_path / "copy")
-
-
+@pytest.mark.parametrize("name", ["v1-interrupted", "v2-interrupted"])
 @pytest.mark.slow
-def test_an_interrupted_run_goes_on_to_the_numbers_it_would_have_had(interrupted, starts):
-    with (interrupted / "mine.py").open("a") as file:
+def test_an_interrupted_run_goes_on_to_the_numbers_it_would_have_had(name, tmp_path, capsys):
+    """The release stopped the blocks after 100 samples, and wrote `whole.nc` without a stop."""
+    copy = shutil.copytree(FIXTURES / name, tmp_path / "copy")
+    with (copy / "mine.py").open("a") as file:
         file.write("# A comment is no change.\n")
-    with pytest.warns(DepjaxWarning, match="weaker check|has not mixed") as caught:
-        result = load_config(interrupted / "mine.toml").run(out=interrupted / "mine.nc")
-    assert len(caught) == 2 and min(first for first in starts if first > 2 * REPLAYED) == 100
-    for label, node in dj.load_result(interrupted / "whole.nc").children.items():
-        xr.testing.assert_allclose(result[label].dataset, node.dataset, atol=1e-5)
+    result = load_config(copy / "mine.toml").run(
+        out=copy / "mine.nc", trust=needs_trust(copy.with_name(name))
+    )
+    assert "50% of mine; computed" in capsys.readouterr().err
+    for label, node in dj.load_result(copy / "whole.nc").children.items():
+        xr.testing.assert_allclose(
+            result[label].to_dataset().reset_coords(drop=True), node.to_dataset(), atol=1e-5
+        )
+    # Version 1 never lengthened its reference sample, and this one had not mixed.
+    assert np.isinf(result["mine"]["f_floor"]).all() == name.startswith("v1")
 
 
-def test_changed_code_is_refused_beside_a_version_1_run(interrupted):
-    code = interrupted / "mine.py"
-    code.write_text(code.read_text().replace("tanh", "sin"))
-    with pytest.raises(FileExistsError, match="methods.mine no longer gives its saved readings"):
-        load_config(interrupted / "mine.toml").run(out=interrupted / "mine.nc")
+def test_an_interrupted_run_of_version_2_shows_its_readings_so_far():
+    so_far = dj.load_result(FIXTURES / "v2-interrupted" / "mine.nc", partial=True)
+    for label, node in dj.load_result(FIXTURES / "v2-interrupted" / "whole.nc").children.items():
+        early = {"samples": slice(100)}
+        xr.testing.assert_equal(so_far[label].dataset.sel(early), node.dataset.sel(early))
+    assert so_far["mine"]["f"].sel(samples=200).isnull().all()
 
 
 @pytest.mark.parametrize("place", [(0, 1, 0), (0, 2, 0), (1, 2, 1), (1, 3, 0)])
@@ -98,7 +103,7 @@ def test_a_changed_digit_in_a_version_1_plan_is_seen(tmp_path, place):
     path.write_text(json.dumps(plan))
     config = load_config(copy / "result.toml", ["samples=600"])
     with pytest.warns(DepjaxWarning) as caught:
-        (resumed,) = config.run(out=copy / "result.nc").children.values()
+        (resumed,) = config.run(out=copy / "result.nc", trust=True).children.values()
     assert any("is damaged" in str(warning.message) for warning in caught)
     (fresh,) = config.run().children.values()
     xr.testing.assert_allclose(resumed.dataset, fresh.dataset, atol=1e-5)

@@ -99,15 +99,13 @@ def _no_law(params: PyTree) -> PyTree:
 
 def _check_same(name: str, result: xr.DataTree, setup: Setup, measure: str, trust: bool) -> None:
     """Refuse a problem, a stream or a measure that is not the result's."""
-    from depjax.sweeps.api import observe
-    from depjax.sweeps.experiment import make_experiment
+    from depjax.sweeps import dry_run
 
     problem, stream, measures = setup
     methods = {"any": Gradient(sgd, learning_rate=0.1)}
     horizon = int(result.root.attrs.get("samples", 1))
     with in_precision(recorded(result, "identity", "precision") == "float64"):
-        experiment = make_experiment(problem, stream, methods, measures, 1, horizon, None, 0)
-        described = xr.DataTree(xr.Dataset(attrs=observe(experiment)[1].attrs()))
+        described = dry_run(problem, stream, methods, measures, seeds=1, samples=horizon)
     if cause := Pair(result, described, trust).why_other_setup(measure):
         raise ValueError(f"the prediction is not for {name}: {cause}")
 

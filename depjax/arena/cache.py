@@ -1,17 +1,23 @@
 """Finished contests, kept in the user's cache folder under their fingerprints."""
 
 import hashlib
+import importlib.metadata
 import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from depjax.base.checks import warn
-from depjax.base.files import write_atomically
+from depjax.base.store import Damaged, Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+RULES = "depjax 0b6ef9de753e09e6"
+"""Part of every key. Change this text when the same traces would give another outcome, as after a
+change to the search. Its present value is the one under which version 1 stored its contests."""
+
+Key = tuple[object, ...]
+"""All that decides a value, as text, numbers and containers of them."""
 
 
 class Cache:
@@ -21,34 +27,43 @@ class Cache:
         self.folder = platformdirs.user_cache_path("depjax") / "arena"
         self._can_write = True
 
-    def get(self, key: str | None, compute: Callable[[], Any]) -> tuple[Any, bool]:
-        """The value, and whether it was found. With no key it is computed and not kept."""
-        if key is None:
+    def get(self, name: str | None, compute: Callable[[], Any]) -> tuple[Any, bool]:
+        """The value, and whether it was found. With no name it is computed and not kept."""
+        if name is None:
             return compute(), False
-        path = self.folder / f"{key}.json"
         try:
-            saved = json.loads(path.read_bytes())
-            if saved == _sealed(key, saved["value"]):
-                return saved["value"], True
-            raise ValueError
+            return self._read(name), True
         except (FileNotFoundError, NotADirectoryError):
             pass
         except (OSError, ValueError, KeyError, TypeError):
-            warn(f"{path} is damaged, so it is computed again")
+            warn(f"{self.folder / name} is damaged, so it is computed again")
         value = compute()
-        self._write(path, _sealed(key, value))
-        return value, False
-
-    def _write(self, path: Path, content: dict[str, Any]) -> None:
         try:
             if self._can_write:
                 self.folder.mkdir(parents=True, exist_ok=True)
-                write_atomically(path, json.dumps(content).encode())
+                header = {"format_version": FORMAT_VERSION, "value": value}
+                Store(self.folder).write(f"{name}.npz", header)
         except OSError as error:
             self._can_write = False
             warn(f"the baselines cannot be kept in {self.folder}: {error.strerror or error}")
+        return value, False
+
+    def _read(self, name: str) -> Any:
+        if (self.folder / f"{name}.npz").exists():
+            return Store(self.folder).header(f"{name}.npz")["value"]
+        saved = json.loads((self.folder / f"{name}.json").read_bytes())  # version 1
+        checksum = hashlib.sha256(json.dumps([name, saved["value"]]).encode()).hexdigest()
+        if checksum != saved["checksum"]:
+            raise Damaged
+        return saved["value"]
 
 
-def _sealed(key: str, value: Any) -> dict[str, Any]:
-    checksum = hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()
-    return {"format_version": FORMAT_VERSION, "checksum": checksum, "value": value}
+def name_of(key: Key) -> str:
+    """The name of a contest's file."""
+    versions = [f"{x} {importlib.metadata.version(x)}" for x in ("jax", "optax", "equinox")]
+    return digest(", ".join([RULES, *versions]), *key)
+
+
+def digest(*parts: object) -> str:
+    """A short hash of text, numbers and containers of them."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

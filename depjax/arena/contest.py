@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,26 +12,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from depjax.arena.cache import name_of
 from depjax.arena.entrants import Entrant, Setting
 from depjax.arena.instances import Instance
 from depjax.arena.search import FIRST, Score, search
-from depjax.base import Horizon, Law, Set, trees
+from depjax.base import Law, Method, Set, Stream, trees
 from depjax.base.axis import cells
 from depjax.base.checks import DepjaxWarning
 from depjax.base.conversions import in_precision
-from depjax.streams import Indexed
-from depjax.sweeps.api import observe
-from depjax.sweeps.collector import Collector
-from depjax.sweeps.experiment import Experiment, make_experiment
-from depjax.sweeps.fingerprint import digest, engine
-from depjax.sweeps.jobs import Job, is_number
-from depjax.sweeps.machine import LocalMachine
-from depjax.sweeps.result import build_result
-from depjax.sweeps.runner import Runner
+from depjax.methods.plain import as_method
+from depjax.streams import Batched, Indexed
+from depjax.sweeps import dry_run, sweep
 
 TUNING_SEEDS, JUDGING_SEEDS = 16, 32
 HORIZON, LAW = "the horizon", "each sample's state and the stationary law"
 _FACTS = "solution", "minimum", "smoothness", "gradient_bound", "gradient_lipschitz", "states"
+_TRACED = "at", "problem", "stream", "run", "measures", "whole", "values", "unseen"
+_SETTINGS = "precision", "matmul_precision", "threefry_partitionable"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,13 +72,13 @@ class Contest:
         if seen is None:
             self._entrant = dataclasses.replace(entrant, is_traceable=False)
             seen = [self._observe(setting) for setting in entrant.settings]
-        jobs = [job for found, _ in seen for job in found]
-        self.knows = sorted({fact for job in jobs for fact in _knowledge(job)})
+        self.knows = sorted({fact for knows, _ in seen for fact in knows})
         self.key: str | None = None
         """What would run, if a trace shows all of it."""
-        if self._entrant.is_traceable and not any(job.program.unseen for job in jobs):
+        traces = [one for _, (methods, _) in seen for one in methods["it"]]
+        if self._entrant.is_traceable and not any(one["unseen"] for one in traces):
             sizes = instance.samples, instance.seed, instance.floor, cap
-            self.key = digest(engine(), sizes, entrant.settings, [parts for _, parts in seen])
+            self.key = name_of((sizes, entrant.settings, [parts for _, parts in seen]))
 
     @property
     def is_traceable(self) -> bool:
@@ -132,30 +130,41 @@ class Contest:
                 allowed.append(exponent)
         return allowed
 
-    def _experiment(self, setting: Setting, exponents: Sequence[float], steps: int) -> Experiment:
-        instance, method = self._instance, self._entrant.over([10**x for x in exponents], setting)
-        measures = {"error": instance.measure, "outside": _outside}
-        sizes = TUNING_SEEDS + JUDGING_SEEDS, steps, [0, steps], instance.seed
-        return make_experiment(instance.problem, instance.stream, {"it": method}, measures, *sizes)
+    def _arguments(
+        self, setting: Setting, exponents: Sequence[float], steps: int
+    ) -> dict[str, Any]:
+        instance = self._instance
+        return {
+            "problem": instance.problem,
+            "stream": instance.stream,
+            "methods": {"it": self._entrant.over([10**x for x in exponents], setting)},
+            "measures": {"error": instance.measure, "outside": _outside},
+            "seeds": TUNING_SEEDS + JUDGING_SEEDS,
+            "samples": instance.samples,
+            "checkpoints": [0, steps],
+            "seed": instance.seed,
+        }
 
-    def _observe(self, setting: Setting) -> tuple[list[Job], Any]:
+    def _observe(self, setting: Setting) -> tuple[list[str], Any]:
+        """What the method reads beyond the samples, and the fingerprints of what it would run."""
         with self._noting():
             exponent = (self._allowed(FIRST, setting) or FIRST)[0]  # if none is, this raises why
-            self._entrant.at(10**exponent, setting)
-            jobs, record = observe(self._experiment(setting, [exponent], self._instance.samples))
-        assert record.fingerprints
-        return jobs, (record.fingerprints["methods"], jobs[0].experiment.settings.recorded())
+            method = as_method(self._entrant.at(10**exponent, setting))
+            empty = dry_run(**self._arguments(setting, [exponent], self._instance.samples))
+        identity, traces = (json.loads(empty.attrs[name]) for name in ("identity", "fingerprints"))
+        own = [{name: one[name] for name in _TRACED} for one in traces["methods"]["it"]]
+        settings = {name: identity[name] for name in _SETTINGS}
+        knows = _knowledge(json.loads(empty["it"].attrs["reads"]), method, self._instance.stream)
+        return list(knows), ({"it": own}, settings)
 
     def _sweep(self, setting: Setting, exponents: Sequence[float], steps: int) -> list[np.ndarray]:
         """By seed and constant: the error at the start and at the end, and the way to the set."""
         if not exponents:
             return []
         with self._noting():
-            jobs, _ = observe(self._experiment(setting, exponents, steps))
-            collectors = {"it": Collector(jobs)}
-            Runner(jobs, collectors, LocalMachine(jobs), None).run("arena", False)
-            # Trials are meant to reach steps that diverge, so that needs no warning.
-            data = build_result(collectors, {}, computed=())["it"]
+            # Trials are meant to reach steps that diverge, and the first look takes one step.
+            warnings.filterwarnings("ignore", ".* runs diverged|the run ends at", DepjaxWarning)
+            data = sweep(**self._arguments(setting, exponents, steps), progress=False)["it"]
         errors, outside = (np.asarray(data[name], float) for name in ("error", "outside"))
         errors = np.where(np.isnan(errors), np.inf, np.maximum(errors, self._instance.floor))
         return [errors[..., 0], errors[..., 1], outside[..., 1]]
@@ -188,18 +197,11 @@ def _outside(problem: Any, law: Law, params: PyTree) -> Array:
     return jnp.where(gap > 0, gap / trees.norm(params), 0)
 
 
-def _knowledge(job: Job) -> Iterator[str]:
-    """What the traces of a method's start and step read, besides gradients and the prox."""
-    cell, traces = job.cell, job.program.traces
-    numbers = [(path, x) for path, x in jax.tree.leaves_with_path(cell) if is_number(x)]
-    for name in (*traces["prepare"].inputs, *traces["step"].inputs):
-        if name.group == "arguments":
-            path, leaf = numbers[name.position]
-            owner, field = (jax.tree_util.keystr((key,), simple=True) for key in (*path, "")[:2])
-            if isinstance(leaf, Horizon) and owner == "method":
-                yield HORIZON
-            elif owner == "problem" and field in _FACTS:
-                yield f"the problem's {field}"
-    wrapped = next(cells(cell.method)).wrap_stream(cell.stream)
-    if wrapped is not cell.stream and cell.batch_size == 1:  # a batch is only told its size
+def _knowledge(reads: list[str], method: Method, stream: Stream) -> Iterator[str]:
+    """What a method's start and step read, besides gradients and the prox."""
+    if "horizon" in reads:
+        yield HORIZON
+    yield from (f"the problem's {fact}" for fact in _FACTS if f"problem.{fact}" in reads)
+    wrapped = next(cells(method)).wrap_stream(stream)
+    if wrapped is not stream and not isinstance(stream, Batched):  # a batch is only told its size
         yield LAW if isinstance(wrapped, Indexed) else "the stream itself"

@@ -16,8 +16,7 @@ from depjax.analysis.results import setting_text
 from depjax.base.axis import find_axes, select
 from depjax.base.conversions import in_precision
 from depjax.config.experiment import load_config
-from depjax.sweeps.api import observe
-from depjax.sweeps.experiment import make_experiment
+from depjax.sweeps import dry_run
 
 SAMPLES = 20_000
 
@@ -134,9 +133,8 @@ def from_config(path: Path) -> Iterator[tuple[str, Instance]]:
         indices = dict(zip(axes, place, strict=True))
         problem, stream, one = select(parts, indices)
         with in_precision(is_float64):
-            arguments = config.methods, {name: one}, 1, config.samples, None, config.seed
-            (job,), _ = observe(make_experiment(problem, stream, *arguments))
-        if any(x.shape for x in jax.tree.leaves(job.program.shapes["readings"][name])):
+            empty = dry_run(problem, stream, config.methods, {name: one}, seeds=1, samples=1)
+        if empty["any"][name].dims != ("seed", "samples"):
             raise ValueError(f"{path}: {name!r} is the first measure, so it must be a scalar")
         setting = setting_text({k: axes[k].labels[i] for k, i in indices.items()})
         instance = Instance(problem, stream, one, config.samples, -np.inf, config.seed, is_float64)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from depjax import theory
-from depjax.arena.cache import Cache
+from depjax.arena.cache import Cache, digest
 from depjax.arena.contest import Contest, Outcome
 from depjax.arena.entrants import BASELINES, Entrant
 from depjax.arena.instances import Instance
@@ -20,7 +20,6 @@ from depjax.arena.standings import Standings
 from depjax.base.checks import DepjaxWarning, warn
 from depjax.base.conversions import in_precision
 from depjax.base.measures import as_rule
-from depjax.sweeps.fingerprint import digest
 from depjax.theory.limit import measure_at_limit
 from depjax.theory.prediction import source_of
 

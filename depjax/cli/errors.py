@@ -33,7 +33,7 @@ def show_error(error: BaseException) -> None:
 
 
 def _users_lines(error: BaseException | None) -> list[str]:
-    from depjax.sweeps.identity import is_user_module
+    from depjax.sweeps.saved.description import is_user_module
 
     lines: list[str] = []
     while error is not None and not lines:

@@ -21,16 +21,20 @@ def command(
         str | None, typer.Option(metavar="ADDRESS", help="Run on this dask scheduler's workers.")
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Discard all finished work in the output.")
+        bool, typer.Option("--force", help="Discard the work that is saved in the output.")
     ] = False,
     update: Annotated[
         bool,
         typer.Option("--update", help="Accept a change; recompute the methods that it touches."),
     ] = False,
+    trust: Annotated[
+        bool,
+        typer.Option("--trust", help="Go on from saved work whose trace cannot be matched."),
+    ] = False,
 ) -> None:
     """Run a sweep. Run it again to resume it, or to compute only what you have added."""
     from depjax.base.checks import counted
-    from depjax.io import load_config
+    from depjax.config import load_config
     from depjax.sweeps.cluster import connect
 
     out = out or config.with_suffix(".nc")
@@ -40,10 +44,14 @@ def command(
         experiment = load_config(config, overrides or ())
         try:
             result = experiment.run(
-                progress=True, out=out, force=force, client=client, update=update
+                progress=True, out=out, force=force, client=client, update=update, trust=trust
             )
         except KeyboardInterrupt:
-            print("Interrupted. The same command goes on from here.", file=sys.stderr)
+            print(
+                "Interrupted. The same command goes on from here, and "
+                f"depjax report --partial {out} shows the readings so far.",
+                file=sys.stderr,
+            )
             raise typer.Exit(130) from None
     runs = sum(node["diverged"].size for node in result.children.values())
     print(

@@ -66,6 +66,7 @@ class Config:
         force: bool = False,
         client: Any = None,
         update: bool = False,
+        trust: bool = False,
     ) -> xr.DataTree:
         """Run the sweep. The arguments are those of `sweep`."""
         tables = self._tables | {"seeds": self.seeds, "samples": self.samples}
@@ -78,6 +79,7 @@ class Config:
                 client=client,
                 label=self._name,
                 update=update,
+                trust=trust,
                 origin={"config": json.dumps(tables), "files": json.dumps(self._files)},
             )
 

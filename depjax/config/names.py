@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from depjax.base.checks import suggest
-from depjax.sweeps.identity import is_user_module
+from depjax.sweeps.saved.description import is_user_module
 
 _PACKAGES = ("prox", "optim", "streams", "problems", "methods", "theory", "base", "io")
 _imported: dict[str, tuple[Path, Path, bytes]] = {}

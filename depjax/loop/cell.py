@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import BlockStream, Law, Method, trees
+from depjax.base import BlockStream, Law, Method, Stream, trees
 from depjax.base.measures import OutputRule, Reading, Run
 from depjax.base.tracing import cached
 from depjax.loop.keys import Use
@@ -16,7 +16,7 @@ from depjax.problems import Problem
 from depjax.streams import Batched
 from depjax.streams.finite.indexed import IndexedSample
 from depjax.streams.sampling import CHUNK, as_block_stream, chunk_noise
-from depjax.streams.wrappers import with_law
+from depjax.streams.wrappers import replicates, with_law
 
 
 class Noise(NamedTuple):
@@ -30,7 +30,7 @@ class Noise(NamedTuple):
 
 
 class Carry(NamedTuple):
-    """Everything that a run needs to go on. Its order is part of the format of saved state."""
+    """Everything that a run needs to go on."""
 
     params: PyTree
     stream: PyTree
@@ -72,7 +72,7 @@ class Cell(eqx.Module):
     """One problem, stream and method, with the measures to take."""
 
     problem: Problem
-    stream: Any
+    stream: Stream
     method: Method
     measures: dict[str, OutputRule] = eqx.field(default_factory=dict)
     counts_costs: bool = eqx.field(static=True, default=False)
@@ -185,17 +185,16 @@ class Cell(eqx.Module):
     def read(
         self,
         keys: PRNGKeyArray,
-        law: Law,
+        laws: dict[str, Law],
         carry: Carry,
         points: dict[bool, PyTree],
         stop: Stop,
         extra_samples: dict[str, Array],
     ) -> tuple[Carry, dict[str, Reading]]:
-        """Take every measure."""
+        """Take every measure, each under its entry of `laws`."""
         readings, memory = {}, {}
         for name, rule in self.measures.items():
-            seen = self.problem, law, self.source, carry.stream, carry.method, carry.tracked[name]
-            run = Run(*seen, keys[Use.SIDE_BRANCH], stop.samples, extra_samples[name], *stop[1:])
+            run = self._run(name, keys, laws[name], carry, stop, extra_samples)
             draw = carry.draws[_draw_name(rule)] if rule.draws else None
             point = points[rule.has(Extrapolated)]
             readings[name], memory[name] = rule.read(run, point, draw, carry.memory[name])
@@ -205,6 +204,56 @@ class Cell(eqx.Module):
             if rule.stratifies
         }
         return carry._replace(draws=draws, memory=memory), readings
+
+    def floor(
+        self,
+        name: str,
+        keys: PRNGKeyArray,
+        law: Law,
+        carry: Carry,
+        points: dict[bool, PyTree],
+        stop: Stop,
+        extra_samples: dict[str, Array],
+    ) -> Array:
+        """The error that an approximate law puts into a measure at the present point.
+
+        The measure is taken again under each of K independent parts of the law's table. A part's
+        error is √K times that of the whole, so the spread of the K values shows it.
+        """
+        rule = self.measures[name]
+        point = points[rule.has(Extrapolated)]
+        run = self._run(name, keys, law, carry, stop, extra_samples)
+
+        def under_part(index: Array) -> Array:
+            def part(params: PyTree) -> tuple[PyTree, Array]:
+                return trees.row(replicates(self.law_stream, law, params), index)
+
+            return rule.score(run._replace(law=part), point).value
+
+        count = len(jax.eval_shape(lambda: replicates(self.law_stream, law, point))[1])
+        errors = jax.lax.map(under_part, jnp.arange(count)) - rule.score(run, point).value[None]
+        return jnp.sqrt(jnp.mean(errors**2, axis=0) / (count - 1))
+
+    def _run(
+        self,
+        name: str,
+        keys: PRNGKeyArray,
+        law: Law,
+        carry: Carry,
+        stop: Stop,
+        extra_samples: dict[str, Array],
+    ) -> Run:
+        return Run(
+            problem=self.problem,
+            law=law,
+            stream=self.source,
+            stream_state=carry.stream,
+            method_state=carry.method,
+            tracked=carry.tracked[name],
+            key=keys[Use.SIDE_BRANCH],
+            extra_samples=extra_samples[name],
+            **stop._asdict(),
+        )
 
     def _drawing_rules(self) -> dict[str, OutputRule]:
         """One rule for each draw: those that draw the same kind of point share it."""
@@ -219,7 +268,8 @@ def _own_noise(keys: PRNGKeyArray, chunk: Any) -> tuple[PRNGKeyArray, Array]:
 
 
 def _draw_name(rule: OutputRule) -> str:
-    return ("stratum" if rule.stratifies else "run") + ", extrapolated" * rule.has(Extrapolated)
+    name = "stratum" if rule.stratifies else "run"
+    return f"{name}, extrapolated" if rule.has(Extrapolated) else name
 
 
 def _plain(sample: PyTree) -> PyTree:

@@ -158,6 +158,8 @@ def _through(
     equation: JaxprEqn, operands: list[Reach], place: Place, makers: dict[Var, JaxprEqn]
 ) -> dict[int, Route]:
     """The routes to the results of one operation."""
+    if not equation.outvars:  # such as a debug print
+        return {}
     name, result = equation.primitive.name, equation.outvars[0].aval
     if not is_float(result):
         return {}

@@ -7,9 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from depjax.base import BlockStream, trees
+from depjax.base import BlockStream, Law, Stream, trees
 from depjax.base.checks import integer
 from depjax.streams.sampling import as_block_stream, offers
+
+RUNS, REPLICATES = 64, 8
+"""A reference sample comes from so many independent runs, and is split so to show its error."""
 
 
 class Batched(BlockStream):
@@ -51,9 +54,10 @@ class Batched(BlockStream):
 class Reference(BlockStream):
     """Give a stream a law: a fixed sample of it, so that ∇f ≈ (1/size)·Σ G(θ, x_i).
 
-    A sweep wraps any stream without a `law` in this, with the defaults, and lengthens the runs
-    if they have not mixed. One that you make is used as it is, and only warned about. The sample's
-    own error, about σ/√size for gradients of spread σ, is a floor under every stationarity measure.
+    A sweep wraps any stream without a `law` in this, with the defaults. Make one yourself to
+    choose its size or its burn-in. If the runs have not mixed, the sweep lengthens them, and if
+    that does not help it stops. The sample's own error, about σ/√size for gradients of spread σ,
+    is a floor under every stationarity measure, and the result stores that floor.
 
     Args:
         stream: The stream to run and to sample.
@@ -113,6 +117,25 @@ def with_law(stream: Any) -> Any:
     return stream if offers(stream, "law") else Reference(stream)
 
 
+def is_approximate(stream: Stream) -> bool:
+    """Whether a stream's `law` has an error of its own, which `replicates` can show."""
+    return isinstance(stream, Reference) or offers(stream, "law_replicates")
+
+
+def replicates(stream: Stream, law: Law, params: PyTree) -> tuple[PyTree, Array]:
+    """Independent tables that each stand for a stream's `law`, along a new first axis."""
+    if not isinstance(stream, Reference):
+        return stream.law_replicates(params)  # type: ignore[attr-defined]
+    samples, weights = law(params)  # its rows are ordered by run
+    count = min(REPLICATES, len(weights))
+    rows = len(weights) // count
+    samples, weights = jax.tree.map(
+        lambda x: jnp.asarray(x)[: count * rows].reshape(count, rows, *x.shape[1:]),
+        (samples, weights),
+    )
+    return samples, weights / weights.sum(axis=1, keepdims=True)
+
+
 def draw_reference(
     reference: Reference, params: PyTree, stretch: Any = None
 ) -> tuple[tuple[PyTree, Array], tuple[Array, Array]]:
@@ -122,8 +145,8 @@ def draw_reference(
     over all the steps before it, as (runs, times, features).
     """
     size, thin = reference.size, reference.thin
-    runs = min(size, 64)
-    kept, skipped = -(-size // runs), -(-reference.burn_in // thin)
+    kept, skipped = -(-size // RUNS), -(-reference.burn_in // thin)
+    watched = max(kept, 8)  # however small the sample is, its runs are long enough to be judged
 
     def stride(key: PRNGKeyArray, state: PyTree) -> tuple[PyTree, PyTree]:
         return reference.advance_many(reference.noise(key, thin), state, params)
@@ -138,16 +161,19 @@ def draw_reference(
             # Each run keeps another phase, so that a periodic stream shows all of its cycle.
             return state, (trees.take(samples, number % thin), _features(samples).mean(0))
 
-        keys = jax.random.split(jax.random.fold_in(root, number), 1 + skipped + kept)
+        keys = jax.random.split(jax.random.fold_in(root, number), 1 + skipped + watched)
         found = jax.lax.scan(leap, reference.init(keys[0]), keys[1:])[1]
         return jax.tree.map(lambda x: x[skipped:], found)
 
     # Sweeps fold seed numbers below 2³¹ into their root key, so this key is none of theirs.
     root = jax.random.key(reference.seed, impl="threefry2x32")
     root = jax.random.fold_in(root, jnp.uint32(2**32 - 1))
-    samples, means = jax.vmap(run)(jnp.arange(runs))
-    samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:size], samples)
-    return (samples, jnp.full(size, 1 / size)), (_features(samples), means)
+    samples, means = jax.vmap(run)(jnp.arange(RUNS))
+    table = jax.tree.map(lambda x: x[:, :kept].reshape(-1, *x.shape[2:])[:size], samples)
+    if watched > kept:
+        samples = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), samples)
+    features = _features(samples if watched > kept else table)
+    return (table, jnp.full(size, 1 / size)), (features, means)
 
 
 def _features(samples: PyTree) -> Array:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from depjax.base.imports import exports_on_demand
 
 if TYPE_CHECKING:
-    from depjax.sweeps.api import sweep
-    from depjax.sweeps.loading import load_result
+    from depjax.sweeps.api import dry_run, sweep
+    from depjax.sweeps.saved.loading import load_result
 else:
     __getattr__, __dir__ = exports_on_demand(__name__)
 
-__all__ = ["load_result", "sweep"]
+__all__ = ["dry_run", "load_result", "sweep"]

@@ -1,50 +1,60 @@
-"""The sweep, from its arguments to its result."""
+"""The sweep, from its arguments to its result. `run_experiment` lists the steps."""
 
 from __future__ import annotations
 
-import functools
-import sys
+import contextlib
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 
-from depjax.base.checks import flag, warn
-from depjax.base.files import check_writable, write_netcdf
-from depjax.base.resources import collector_paused
+from depjax.base import Axis, Horizon, Stream
+from depjax.base.checks import counted, flag, warn
+from depjax.base.files import check_outputs
+from depjax.base.store import Store
+from depjax.problems import Problem
 from depjax.sweeps.cluster import Cluster
-from depjax.sweeps.collector import Collector
-from depjax.sweeps.experiment import Experiment, make_experiment
-from depjax.sweeps.fingerprint import Hasher
-from depjax.sweeps.jobs import Job, make_jobs, observing
-from depjax.sweeps.machine import LocalMachine
-from depjax.sweeps.record import Record, fingerprints, identity
-from depjax.sweeps.result import VoidMeasures, build_result, check_fits, check_names
-from depjax.sweeps.reuse import Reuse
-from depjax.sweeps.runner import Runner
-from depjax.sweeps.store import open_store
+from depjax.sweeps.experiment import Experiment, MeasureLike, MethodLike, make_experiment
+from depjax.sweeps.program import Program, is_argument
+from depjax.sweeps.reference import References, not_mixed, summarise
+from depjax.sweeps.result import (
+    Node,
+    build_tree,
+    check_fits,
+    check_names,
+    outline_of,
+    relaxation_time,
+)
+from depjax.sweeps.run import LocalMachine, Machine, Runner
+from depjax.sweeps.saved.output import Output
+from depjax.sweeps.saved.plan import Plan, make_plan
+from depjax.sweeps.saved.record import Record
+from depjax.sweeps.saved.signature import observe
 
 if TYPE_CHECKING:
     import xarray as xr
+    from distributed import Client
 
 
 def sweep(
-    problem: Any,
-    stream: Any,
-    methods: Mapping[str, Any],
-    measures: Mapping[str, Any],
+    problem: Problem | Axis,
+    stream: Stream | Axis,
+    methods: Mapping[str, MethodLike],
+    measures: Mapping[str, MeasureLike],
     *,
     seeds: int,
     samples: int,
     checkpoints: Sequence[int] | None = None,
     seed: int = 0,
+    timed: bool = False,
     progress: bool | None = None,
     out: str | Path | None = None,
-    force: bool = False,
-    client: Any = None,
     update: bool = False,
-    timed: bool = False,
+    trust: bool = False,
+    force: bool = False,
+    client: Client | None = None,
 ) -> xr.DataTree:
     """Run each method for every seed and every combination of axis values:
 
@@ -64,19 +74,22 @@ def sweep(
         checkpoints: The numbers of samples after which to measure; 0 is the start. By default
             they lie ten to a decade, and at the horizon.
         seed: The root of all random keys.
+        timed: Run one cell at a time, and record its `seconds`, `updates`, `gradients` and any
+            count of the method's own, from the start to each checkpoint.
         progress: Whether to show a bar. By default, one is shown in a terminal or a notebook.
         out: A netCDF file for the result. The run then saves as it goes, and a later call does
             only new work: it resumes, or adds methods, values of an axis, `seeds` or `samples`.
-            One that changes or removes something is refused.
-        force: Discard the finished work in `out`, even if that is another experiment.
-        client: A `dask.distributed.Client`, whose workers do the work.
+            A call that changes or removes something is refused.
         update: Accept a change, and recompute the methods that it touches.
-        timed: Run one cell at a time, and record its `seconds`, `updates`, `gradients` and any
-            count of the method's own, from the start to each checkpoint.
+        trust: Go on from saved work whose trace differs or cannot be compared, as after an upgrade
+            of JAX. The result records this in its attribute `trusted`.
+        force: Discard the work in `out`, even if it belongs to another experiment.
+        client: A `dask.distributed.Client`, whose workers do the work.
 
     Returns:
-        A tree with one node a method. Each measure has the dimensions `seed`, the axes and
-        `samples`. From a run's divergence on its measures are +inf, and `diverged` flags it.
+        A tree with one node for each method. Each measure has the dimensions `seed`, the axes and
+        `samples`. Once a run has diverged its measures read +inf, or −inf if they are maximised,
+        and the variable `diverged` flags the run.
 
     Examples:
         >>> import depjax as dj
@@ -92,7 +105,13 @@ def sweep(
         problem, stream, methods, measures, seeds, samples, checkpoints, seed, timed
     )
     return run_experiment(
-        experiment, progress=progress, out=out, force=force, client=client, update=update
+        experiment,
+        progress=progress,
+        out=out,
+        update=update,
+        trust=trust,
+        force=force,
+        client=client,
     )
 
 
@@ -101,88 +120,148 @@ def run_experiment(
     *,
     progress: bool | None,
     out: str | Path | None,
-    force: bool,
-    client: Any,
     update: bool,
+    trust: bool,
+    force: bool,
+    client: Client | None,
     label: str = "sweep",
-    origin: Mapping[str, Any] | None = None,
+    origin: Mapping[str, str] | None = None,
 ) -> xr.DataTree:
     """Run a checked experiment. `origin` holds the attributes that say where it came from."""
-    update = flag("update", update)
+    flags = {"update": update, "trust": trust, "force": force}
+    flags = {name: flag(name, value) for name, value in flags.items()}
+    origin = origin or {}
     check_fits(experiment)
     if out is not None:
-        check_writable(Path(out))
-    jobs, record = observe(experiment)
-    check_fits(experiment, jobs)
-    collectors = {k: Collector([j for j in jobs if j.label == k]) for k in experiment.cells}
-    machine = LocalMachine(jobs) if client is None else Cluster(client, jobs)
-    attrs = {"device": machine.description, **(origin or {})}
-    if out is None:
-        Runner(jobs, collectors, machine, None).run(
-            label, progress, functools.partial(check_names, collectors, in_file=False)
-        )
-        return build_result(collectors, record.attrs() | attrs)
+        check_outputs([Path(out)], own=[Path(out)])
 
-    check_names(collectors, in_file=True)
-    with open_store(Path(out)) as store:
-        reuse = Reuse(store, record, jobs, collectors, machine)
-        reuse.after_force() if force else reuse.recover(update)
-        attrs = record.attrs() | attrs
-        missing = {k: collector for k, collector in collectors.items() if k not in reuse.complete}
-        runner = Runner(jobs, missing, machine, store)
-        if not missing and set(collectors) == set(reuse.earlier_methods):
-            result = _unchanged(reuse, build_result(collectors, attrs, computed=()))
+    # 1. Trace the user's code, and lay out the result.
+    programs, record = observe(experiment)
+    check_fits(experiment, programs)
+    nodes = _empty_nodes(programs, record)
+
+    with contextlib.ExitStack() as stack:
+        # 2. Decide for each cell whether to keep, extend or compute it, or else refuse.
+        if out is None:
+            output, plan = None, make_plan(record, [])
         else:
-            store.write_plan(record)
-            runner.run(label, progress)
-            try:
-                result = build_result(collectors, attrs, computed=missing)
-            except VoidMeasures:  # there is nothing to resume
-                store.entries.clear()
-                store.write_plan(record)
-                raise
-            write_netcdf(store.out, result)
-            store.write_plan(record, finished=True)
-    shares = dict.fromkeys(collectors, 1.0) | runner.reused
-    print(f"{out}: {_summary(shares, reuse.reasons)}", file=sys.stderr)
-    return result
+            stack.enter_context(Store.beside(Path(out)).locked())
+            inputs = json.loads(origin.get("files", "{}")).values()
+            output = Output(Path(out), record, nodes, inputs, **flags)
+            output.copy_into(nodes)
+            record, plan = output.record, output.plan
+
+        # 3. Cut the work into blocks, and start to compile them.
+        references = References(record.lengthens)
+        machine: Machine
+        if client is None:
+            machine = LocalMachine(programs, references)
+        else:
+            machine = Cluster(client, programs, references)
+        runner = Runner(programs, plan, machine, output)
+
+        # 4. Meanwhile, check all that could spoil the result.
+        check_names(nodes, in_file=output is not None)
+        running = [programs[number] for number in sorted({x.program for x in runner.tasks})]
+        _check_references(nodes, running, references, trust)
+
+        # 5. Run the blocks. Each is saved as it goes, and its readings enter its node.
+        runner.run(record, nodes, label, progress)
+
+        # 6. Build the result. Old work is deleted only after the result is written.
+        _say_what_is_missing(nodes, programs, plan)
+        attrs = {**record.attrs(), "device": machine.description, **origin}
+        if trusted := {programs[x.program].label: x.trusted for x in plan.tasks if x.trusted}:
+            attrs["trusted"] = json.dumps(trusted)
+        result = build_tree(nodes, attrs)
+        return output.commit(result) if output else result
 
 
-@collector_paused()
-def observe(experiment: Experiment) -> tuple[list[Job], Record]:
-    """Check and trace the user's code, and record what would run."""
-    hasher = Hasher()
-    description = identity(experiment, hasher)
-    experiment.check_values()
-    with observing(experiment):
-        jobs = make_jobs(experiment, hasher)
-        record = Record(experiment.seeds, experiment.samples, description, fingerprints(jobs))
-    leaves = [leaf for job in jobs for leaf in jax.tree.leaves(job.program.shapes["params"])]
-    if narrow := sorted({leaf.dtype.name for leaf in leaves if leaf.dtype.itemsize < 4}):
-        warn(
-            f"the parameters are {' and '.join(narrow)}, in which small steps round to nothing and "
-            "a run can freeze; start from float32 unless that is what you study"
-        )
-    return jobs, record
+def dry_run(
+    problem: Problem | Axis,
+    stream: Stream | Axis,
+    methods: Mapping[str, MethodLike],
+    measures: Mapping[str, MeasureLike],
+    *,
+    seeds: int,
+    samples: int,
+    checkpoints: Sequence[int] | None = None,
+    seed: int = 0,
+) -> xr.DataTree:
+    """Check and trace a sweep without running it, and return its result with NaN for each reading.
+
+    The arguments are those of `sweep`. The tree has the dimensions, the attributes and the
+    fingerprints that the real result would have. Each node also has the attribute `reads`, a JSON
+    list of the numbers outside the method that its steps read, such as "problem.smoothness" or
+    "horizon".
+
+    Examples:
+        >>> import depjax as dj
+        >>> problem = dj.QuarticBox()
+        >>> methods = {"psgd": dj.Gradient(dj.sgd, learning_rate=dj.Axis("c", [0.1, 0.3]))}
+        >>> empty = dj.sweeps.dry_run(problem, dj.IID(problem.states), methods,
+        ...                           {"f": dj.Objective()}, seeds=8, samples=10**9)
+        >>> dict(empty["psgd"]["f"].sizes)
+        {'seed': 8, 'c': 2, 'samples': 88}
+    """
+    experiment = make_experiment(
+        problem, stream, methods, measures, seeds, samples, checkpoints, seed
+    )
+    check_fits(experiment)
+    programs, record = observe(experiment)
+    check_fits(experiment, programs)
+    nodes = _empty_nodes(programs, record)
+    for label, node in nodes.items():
+        reads = {name for one in programs if one.label == label for name in _numbers_read(one)}
+        node.attrs["reads"] = json.dumps(sorted(reads))
+    return build_tree(nodes, record.attrs())
 
 
-def _unchanged(reuse: Reuse, result: xr.DataTree) -> xr.DataTree:
-    """Nothing was computed. The file is written only if its text is out of date."""
-    if reuse.doubts:  # it keeps its own record, since the present one was not shown to fit
-        return reuse.result
-    result.attrs |= {name: reuse.result.attrs[name] for name in ("device", "versions")}
-    if not result.identical(reuse.result) or list(result) != list(reuse.result):
-        write_netcdf(reuse.store.out, result)
-    return result
+def _numbers_read(program: Program) -> set[str]:
+    paths = [(path, x) for path, x in jax.tree.leaves_with_path(program.cell) if is_argument(x)]
+    found = set()
+    for name in (*program.traces["prepare"].inputs, *program.traces["step"].inputs):
+        if name.group == "arguments":
+            path, leaf = paths[name.position]
+            place = jax.tree_util.keystr(path[:2], simple=True, separator=".")
+            if not place.startswith("method"):
+                found.add(place)
+            elif isinstance(leaf, Horizon):
+                found.add("horizon")
+    return found
 
 
-def _summary(shares: dict[str, float], reasons: dict[str, str]) -> str:
-    """What was reused and what was computed, given the reused share of each method's samples."""
+def _empty_nodes(programs: list[Program], record: Record) -> dict[str, Node]:
+    nodes, shared = {}, relaxation_time(programs)
+    for label in record.methods:
+        outline = outline_of([program for program in programs if program.label == label])
+        outline.attrs |= shared
+        nodes[label] = Node(record, label, outline)
+    return nodes
 
-    def listed(parts: dict[str, float]) -> str:
-        names = (k if x == 1 else f"{100 * x:.3g}% of {k}" for k, x in parts.items() if x)
-        return ", ".join(names) or "nothing"
 
-    why = "; ".join(dict.fromkeys(reasons.values()))
-    computed = listed({label: 1 - share for label, share in shares.items()})
-    return f"reused {listed(shares)}; computed {computed}" + (f" ({why})" if why else "")
+def _check_references(
+    nodes: Mapping[str, Node], programs: list[Program], references: References, trust: bool
+) -> None:
+    """Stop if a reference sample has not mixed. Trusted work goes on, with infinite floors."""
+    for label in {program.label for program in programs}:
+        own = [program for program in programs if program.label == label]
+        findings = [finding for program in own for finding in references.findings(program)]
+        nodes[label].attrs |= summarise(findings)
+        if (cause := not_mixed(findings)) and not trust:
+            raise ValueError(cause)
+
+
+def _say_what_is_missing(nodes: Mapping[str, Node], programs: list[Program], plan: Plan) -> None:
+    """Record why readings are withheld, and tell of those and of new runs that diverged."""
+    computed = {programs[task.program].label for task in plan.tasks if task.action != "keep"}
+    for label, node in nodes.items():
+        rules = next(program.cell.measures for program in programs if program.label == label)
+        node.withheld |= {name: rules[name].core.explain(x) for name, x in node.doubts.items()}
+        if label not in computed:
+            continue
+        if count := int(node.diverged.sum()):
+            runs = counted(node.diverged.size, "run")
+            warn(f"method {label!r}: {count} of {runs} diverged, and read infinity from then on")
+        for name, reason in node.withheld.items():
+            warn(f"method {label!r}: some readings of {name!r} are withheld as NaN: {reason}")

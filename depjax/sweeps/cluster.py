@@ -11,27 +11,32 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from depjax.base.checks import warn
-from depjax.sweeps.blocks import Block, Progress, advance_block
-from depjax.sweeps.fingerprint import Hasher, engine
-from depjax.sweeps.jobs import Job, make_jobs, observing
-from depjax.sweeps.record import program_of
+from depjax.sweeps.blocks import Block, Progress
+from depjax.sweeps.fingerprint import Hasher
+from depjax.sweeps.program import Program, observing, trace_programs
+from depjax.sweeps.reference import References
+from depjax.sweeps.run import LocalMachine
+from depjax.sweeps.saved.signature import fingerprint_of
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 WATCH_SECONDS = 2.0
 """How often a waiting task asks whether there are workers."""
 
 _RESUMING = "A run with an output file is saved: if it stops, the same call will resume it"
 
-_jobs_on_this_worker: dict[str, tuple[list[Job], bool]] = {}
+_machines_on_this_worker: dict[str, LocalMachine] = {}
 _unpacking = threading.Lock()
 
 
 @contextlib.contextmanager
-def connect(address: str) -> Iterator[Any]:
+def connect(address: str) -> Iterator["Client"]:
     """A client for the scheduler at `address`, or a clear error within seconds."""
     try:
         import distributed
@@ -49,18 +54,19 @@ def connect(address: str) -> Iterator[Any]:
 
 
 class Cluster:
-    """The counterpart of `LocalMachine` for a dask client."""
+    """The `Machine` that a dask client gives."""
 
     on_cpu = True
     turn_seconds = 4.0
 
-    def __init__(self, client: Any, jobs: list[Job]) -> None:
+    def __init__(self, client: "Client", programs: list[Program], references: References) -> None:
         if not hasattr(client, "submit"):
             raise TypeError(f"client must be a dask.distributed.Client; got {client!r:.60}")
         self._client, self._token = client, uuid.uuid4().hex
-        self._jobs, self._payload = jobs, None
+        self._programs, self._references = programs, references
+        self._payload: Future | None = None
         self._interrupted, self._lock = threading.Event(), threading.Lock()
-        self._is_deserted = self._is_unchecked = False
+        self._is_deserted = False
         workers = self._workers()
         if not workers:
             warn("the scheduler has no workers yet; waiting for them")
@@ -73,29 +79,30 @@ class Cluster:
     def _workers(self) -> list[dict[str, Any]]:
         return list(self._client.scheduler_info(n_workers=-1)["workers"].values())
 
-    def _submit(self, *arguments: Any, key: str) -> Any:
+    def _submit(self, *arguments: object, key: str) -> "Future":
         with self._lock, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self._client.submit(*arguments, key=f"depjax-{key}")
 
-    def place(self, position: int) -> None:
-        """The scheduler chooses."""
+    def place(self, position: int) -> int:
+        """The scheduler chooses the worker, so all blocks have the same place."""
+        return 0
 
-    def prepare(self, block: Block, place: None) -> None:
+    def prepare(self, block: Block, place: int) -> None:
         """Send the experiment, if that is still to do."""
         from depjax.sweeps.shipping import pack  # it needs the cluster extra
 
         if self._payload is None:
-            experiment, programs = self._jobs[0].experiment, list(map(program_of, self._jobs))
-            lengthens = self._jobs[0].references.may_lengthen
+            experiment = self._programs[0].experiment
+            fingerprints = list(map(fingerprint_of, self._programs))
             payload = pickle.dumps(
-                (experiment.settings, pack(experiment), engine(), programs, lengthens)
+                (experiment.settings, pack(experiment), fingerprints, self._references.lengthens)
             )
             # As the result of a task, the experiment reaches each worker once, and the scheduler
             # can make it again if every worker that holds it is lost.
             self._payload = self._submit(bytes, payload, key=self._token)
 
-    def advance(self, block: Block, progress: Progress, place: None, seconds: float) -> Progress:
+    def advance(self, block: Block, progress: Progress, place: int, seconds: float) -> Progress:
         """Run a block for about so long on some worker."""
         import distributed
 
@@ -112,19 +119,11 @@ class Cluster:
         if task.cancelled():
             raise ConnectionError(f"the connection to the scheduler was lost. {_RESUMING}")
         try:
-            progress, was_checked = task.result()
+            return task.result()
         except distributed.KilledWorker:
             raise OSError(
                 f"one block lost several workers; do they have enough memory and time? {_RESUMING}"
             ) from None
-        with self._lock:
-            if not was_checked and not self._is_unchecked:
-                self._is_unchecked = True
-                warn(
-                    "a worker has another version of depjax or JAX, so it could not be checked "
-                    "that it runs the same program"
-                )
-        return progress
 
     def _watch(self) -> None:
         with self._lock:
@@ -146,33 +145,30 @@ class _Work:
     def __init__(self, token: str, block: Block, progress: Progress, seconds: float) -> None:
         self.token, self.block, self.progress, self.seconds = token, block, progress, seconds
 
-    def __call__(self, payload: bytes) -> tuple[Progress, bool]:
+    def __call__(self, payload: bytes) -> Progress:
         with _unpacking:
-            if self.token not in _jobs_on_this_worker:
-                for stale in list(_jobs_on_this_worker)[:-1]:
-                    del _jobs_on_this_worker[stale]
-                _jobs_on_this_worker[self.token] = _unpack(payload)
-            jobs, was_checked = _jobs_on_this_worker[self.token]
-        job, device = jobs[self.block.job], jax.local_devices()[0]
-        progress = advance_block(job, self.block, self.progress, self.seconds, device)
+            if self.token not in _machines_on_this_worker:
+                for stale in list(_machines_on_this_worker)[:-1]:
+                    del _machines_on_this_worker[stale]
+                _machines_on_this_worker[self.token] = _unpack(payload)
+            machine = _machines_on_this_worker[self.token]
+        progress = machine.advance(self.block, self.progress, 0, self.seconds)
         progress.carry = jax.device_get(progress.carry)
-        return progress, was_checked
+        return progress
 
 
-def _unpack(payload: bytes) -> tuple[list[Job], bool]:
-    """The jobs as this worker traces them, and whether they could be compared with the sender's."""
-    settings, packed, senders_engine, programs, lengthens = pickle.loads(payload)
+def _unpack(payload: bytes) -> LocalMachine:
+    """A machine for the programs as this worker traces them, which must equal the sender's."""
+    settings, packed, fingerprints, lengthens = pickle.loads(payload)
     with settings.applied():  # a JAX array takes its precision as it is unpickled
         experiment = pickle.loads(packed)
     with observing(experiment):
-        jobs = make_jobs(experiment, Hasher())
-    jobs[0].references.may_lengthen = lengthens
-    if senders_engine != engine():
-        return jobs, False
-    for job, program in zip(jobs, programs, strict=True):
-        if program_of(job) != program:
+        programs = trace_programs(experiment, Hasher())
+    for program, fingerprint in zip(programs, fingerprints, strict=True):
+        if fingerprint_of(program) != fingerprint:
             raise ValueError(
-                f"on a worker, method {job.label!r} is another program than here. Your code reads "
-                "something that differs there, such as a file or an environment variable"
+                f"on a worker, method {program.label!r} is another program than here. Either your "
+                "code reads something that differs there, such as a file or an environment "
+                "variable, or the worker has another version of depjax, JAX or optax"
             )
-    return jobs, True
+    return LocalMachine(programs, References(lengthens))

@@ -1,24 +1,35 @@
 """A sweep's arguments, checked and put in one form."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
 import numbers
+import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from depjax.base import Axis, Horizon
+import jax
+import numpy as np
+import optax
+from jaxtyping import ArrayLike, PyTree
+
+from depjax.base import Axis, Horizon, Law, Measure, Method, Stream, trees
 from depjax.base.axis import cells, find_axes, lift, placeholders, replace, select
 from depjax.base.checks import flag, integer, warn
+from depjax.base.conversions import in_precision
 from depjax.base.measures import OutputRule, as_rule
 from depjax.loop.cell import Cell, Stop
+from depjax.loop.keys import GENERATOR
 from depjax.methods.plain import as_method
 from depjax.problems import Problem
 from depjax.problems.problem import under_each
 from depjax.streams import Batched, Reference
-from depjax.sweeps.settings import Settings
+
+MethodLike = Method | optax.GradientTransformation | Axis
+MeasureLike = Measure | OutputRule | Callable[[Problem, Law, PyTree], ArrayLike] | Axis
 
 MAX_SAMPLES = 2_000_000_000
 """The largest horizon. Counters are 32-bit integers, as optax's are."""
@@ -28,6 +39,53 @@ def default_grid(horizon: int) -> list[int]:
     """1, 2, 3, 4, 5, 6, 8, 10, 13, ...: ten points a decade, up to `horizon`."""
     points = {round(10 ** (j / 10)) for j in range(10 * len(str(horizon)) + 1)}
     return sorted(point for point in points if point <= horizon)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """JAX's settings where the sweep was called. Each of its threads must be given them."""
+
+    x64: bool
+    matmul_precision: str | None
+    threefry_partitionable: bool
+    debug_nans: bool
+    debug_infs: bool
+    may_reverse_axes: bool
+    """Whether `layout` is used. It changes the speed alone."""
+
+    @classmethod
+    def current(cls) -> "Settings":
+        """The settings of this thread."""
+        config: Any = jax.config
+        return cls(
+            bool(config.jax_enable_x64),
+            config.jax_default_matmul_precision,
+            bool(config.jax_threefry_partitionable),
+            bool(config.jax_debug_nans),
+            bool(config.jax_debug_infs),
+            os.environ.get("DEPJAX_PLAIN_LAYOUT", "0") in ("", "0"),
+        )
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """Put the settings in force in this thread."""
+        with (
+            in_precision(self.x64),
+            jax.default_matmul_precision(self.matmul_precision),
+            jax.threefry_partitionable(self.threefry_partitionable),
+            jax.default_prng_impl(GENERATOR),
+            jax.debug_nans(self.debug_nans),
+            jax.debug_infs(self.debug_infs),
+        ):
+            yield
+
+    def recorded(self) -> dict[str, str | bool | None]:
+        """The settings that change numbers, as a result records them."""
+        return {
+            "precision": "float64" if self.x64 else "float32",
+            "matmul_precision": self.matmul_precision,
+            "threefry_partitionable": self.threefry_partitionable,
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,11 +127,26 @@ class Experiment:
             raise ValueError(f"method {label!r}: {error}") from None
 
     def own_axes(self, label: str) -> list[str]:
-        """The axes that only the method has, and that can therefore be tuned."""
+        """The axes that only the method has."""
         cell = self.cells[label]
         shared = find_axes((cell.problem, cell.stream, cell.measures))
-        shown = {x.name for x, _ in placeholders(cell) if isinstance(x, Axis) and not x.tune}
-        return [name for name in self.axes(label) if name not in shared and name not in shown]
+        return [name for name in self.axes(label) if name not in shared]
+
+    def tuned_axes(self, label: str) -> list[str]:
+        """The method's own axes, without those that the user wants to see."""
+        found = placeholders(self.cells[label].method)
+        shown = {axis.name for axis, _ in found if isinstance(axis, Axis) and not axis.tune}
+        return [name for name in self.own_axes(label) if name not in shown]
+
+    def loops(self, label: str) -> Iterator[dict[str, int]]:
+        """Each combination of positions along the axes that cannot run under `vmap`."""
+        looped = {
+            axis.name
+            for axis, is_static in placeholders(self.cells[label])
+            if isinstance(axis, Axis) and (is_static or not _can_stack(axis))
+        }
+        axes = {name: axis for name, axis in self.axes(label).items() if name in looped}
+        return _positions(axes)
 
     def num_cells(self, label: str) -> int:
         """The runs of one method."""
@@ -81,43 +154,63 @@ class Experiment:
 
     def check_values(self) -> None:
         """Let each method and measure refuse each combination of values, before anything runs."""
-        for label, cell in self.cells.items():
-            self._check(f"method {label!r}", cell.method, cell.problem)
-            for stream in cells(cell.stream):
-                steps = self.checkpoints[-1] // (stream.n if isinstance(stream, Batched) else 1)
-                for method in cells(cell.method):
-                    self._with_horizon(method).check_horizon(steps)
-        for name, rule in cell.measures.items():
-            self._check(f"measure {name!r}", rule, cell.problem)
+        cell = next(iter(self.cells.values()))
+        for label, own in self.cells.items():
+            with _speaking_of(f"method {label!r}"):
+                for method, problem in self._combinations(own.method, cell.problem):
+                    method.check(problem)
+                for method, size in self._combinations(own.method, lift(_batch_size, cell.stream)):
+                    method.check_horizon(self.samples // size)
+        for name, rules in cell.measures.items():
+            with _speaking_of(f"measure {name!r}"):
+                for rule, problem in self._combinations(rules, cell.problem):
+                    rule.check(problem)
 
-    def _check(self, owner: str, component: Any, problem: Any) -> None:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            try:
-                for one, its_problem in self._combinations(component, problem):
-                    one.check(its_problem)
-            except (ValueError, TypeError) as error:
-                error.args = (f"{owner}: {error}",)
-                raise
-        for message in dict.fromkeys(str(warning.message) for warning in caught):
-            warn(f"{owner}: {message}")
+    def _combinations(self, first: PyTree, second: PyTree) -> Iterator[tuple[PyTree, PyTree]]:
+        """Every pair of values. Each value is built once, since there can be very many pairs."""
+        shared = {name: x for name, x in find_axes(first).items() if name in find_axes(second)}
+        for positions in _positions(shared):
+            firsts, seconds = select((first, second), positions)
+            yield from itertools.product(self._values_of(firsts), self._values_of(seconds))
 
-    def _combinations(self, component: Any, problem: Any) -> Iterator[tuple[Any, Any]]:
-        """Each is put together once, since a product of their axes can be long."""
-        shared = {k: x for k, x in find_axes(component).items() if k in find_axes(problem)}
-        for indices in itertools.product(*(range(len(axis)) for axis in shared.values())):
-            parts = select((component, problem), dict(zip(shared, indices, strict=True)))
-            yield from itertools.product(*(map(self._with_horizon, cells(part)) for part in parts))
+    def _values_of(self, tree: PyTree) -> list[PyTree]:
+        horizon = float(self.samples)
+        return [replace(one, lambda x, _: horizon if x == Horizon() else x) for one in cells(tree)]
 
-    def _with_horizon(self, tree: Any) -> Any:
-        return replace(tree, lambda x, _: float(self.samples) if x == Horizon() else x)
+
+def _positions(axes: Mapping[str, Axis]) -> Iterator[dict[str, int]]:
+    for positions in itertools.product(*(range(len(axis)) for axis in axes.values())):
+        yield dict(zip(axes, positions, strict=True))
+
+
+def _can_stack(axis: Axis) -> bool:
+    is_numeric = all(map(trees.is_traced, axis.values))
+    return is_numeric and len({np.shape(value) for value in axis.values}) == 1
+
+
+def _batch_size(stream: Stream) -> int | Axis:
+    return stream.n if isinstance(stream, Batched) else 1
+
+
+@contextlib.contextmanager
+def _speaking_of(owner: str) -> Iterator[None]:
+    """Name `owner` in every error and warning, and give each warning once."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            error.args = (f"{owner}: {error}",)
+            raise
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        warn(f"{owner}: {message}")
 
 
 def make_experiment(
-    problem: Any,
-    stream: Any,
-    methods: Mapping[str, Any],
-    measures: Mapping[str, Any],
+    problem: Problem | Axis,
+    stream: Stream | Axis,
+    methods: Mapping[str, MethodLike],
+    measures: Mapping[str, MeasureLike],
     seeds: int,
     samples: int,
     checkpoints: Sequence[int] | None,
@@ -133,10 +226,10 @@ def make_experiment(
     lift(_check_problem, problem)
     lift(_check_stream, stream)
     problem = under_each(problem, stream)
-    rules: dict[str, OutputRule] = {
-        name: lift(lambda rule: rule.prepare(problem, stream), lift(as_rule, measure))
-        for name, measure in _named("measures", measures).items()
-    }
+    rules = {}
+    for name, measure in _named("measures", measures).items():
+        with _speaking_of(f"measure {name!r}"):
+            rules[name] = lift(lambda rule: rule.prepare(problem, stream), lift(as_rule, measure))
     experiment = Experiment(
         cells={
             label: Cell(problem, stream, lift(as_method, method), rules, timed)
@@ -159,12 +252,12 @@ def make_experiment(
     return experiment
 
 
-def _check_problem(problem: Any) -> None:
+def _check_problem(problem: object) -> None:
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a dj.Problem; got {problem!r:.60}")
 
 
-def _check_stream(stream: Any) -> None:
+def _check_stream(stream: object) -> None:
     if isinstance(stream, Batched | Reference):
         lift(_check_stream, stream.stream)
     elif isinstance(stream, type) or not (
@@ -176,7 +269,7 @@ def _check_stream(stream: Any) -> None:
         )
 
 
-def _named(kind: str, components: Any) -> Mapping[str, Any]:
+def _named(kind: str, components: Mapping[str, PyTree]) -> Mapping[str, PyTree]:
     if not isinstance(components, Mapping):
         raise TypeError(f"{kind} must be a dict from names to {kind}; got {components!r:.60}")
     if not components:
@@ -187,7 +280,7 @@ def _named(kind: str, components: Any) -> Mapping[str, Any]:
     return components
 
 
-def _checkpoints(checkpoints: Any, samples: int) -> list[int]:
+def _checkpoints(checkpoints: Sequence[int], samples: int) -> list[int]:
     if isinstance(checkpoints, numbers.Number | str | Axis) or len(checkpoints) == 0:
         raise TypeError(f"checkpoints must list numbers of samples; got {checkpoints!r}")
     points = sorted({integer("a checkpoint", n, at_least=0, at_most=samples) for n in checkpoints})

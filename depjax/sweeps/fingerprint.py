@@ -7,12 +7,10 @@ with constants by value. Names, source lines, dead code and the order of stateme
 import dataclasses
 import functools
 import hashlib
-import importlib.metadata
 import inspect
 import sys
 import weakref
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -35,7 +33,7 @@ _bodies: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 """The fingerprints of large functions whose traces JAX keeps, such as the one that draws noise."""
 
 
-def is_built_in(value: Any) -> bool:
+def is_built_in(value: object) -> bool:
     """Whether `value` holds only data, and code of the depjax library that closes over nothing."""
     if isinstance(value, int | str | Horizon | None) or trees.is_traced(value):
         return True
@@ -53,22 +51,11 @@ def is_built_in(value: Any) -> bool:
     return False
 
 
-def _is_ours(code: Any) -> bool:
+def _is_ours(code: object) -> bool:
     return str(code.__module__).startswith("depjax.")
 
 
-@functools.cache
-def engine() -> str:
-    """The software that makes traces. Fingerprints from two engines cannot be compared."""
-    package, source = Path(__file__).parents[1], hashlib.sha256()
-    for file in sorted(package.rglob("*.py")):
-        if file.relative_to(package).parts[0] not in ("configs", "experiments"):
-            source.update(file.read_bytes().replace(b"\r\n", b"\n"))
-    versions = (f"{n} {importlib.metadata.version(n)}" for n in ("jax", "optax", "equinox"))
-    return ", ".join([f"depjax {source.hexdigest()[:16]}", *versions])
-
-
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """A hash of text, numbers and containers of them."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
@@ -175,7 +162,7 @@ def _called(equation: JaxprEqn) -> Any:
     )
 
 
-def _is_unseen(value: Any) -> bool:
+def _is_unseen(value: object) -> bool:
     if isinstance(value, int | str | type | np.dtype | Jaxpr | ClosedJaxpr | None):
         return False
     if isinstance(value, jax.sharding.Mesh | jax.sharding.AbstractMesh):

@@ -1,25 +1,36 @@
-"""The labelled tree that a sweep returns."""
+"""Putting the readings of blocks into the labelled tree that a sweep returns."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib.metadata
 import io
 import json
+import numbers
 import platform
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
 
 import depjax
+from depjax.base import Axis
+from depjax.base.axis import cells
 from depjax.base.checks import warn
 from depjax.base.files import encode_netcdf
 from depjax.base.imports import deferred
 from depjax.base.resources import available_memory
-from depjax.measures.stationarity import smoothness_error
-from depjax.sweeps.collector import Collector
+from depjax.measures.outputs import BestCheckpoint, may_leave_set
+from depjax.streams.wrappers import Reference, is_approximate
+from depjax.sweeps.blocks import SECONDS
 from depjax.sweeps.experiment import Experiment
-from depjax.sweeps.jobs import Job
-from depjax.sweeps.loading import FORMAT_VERSION
+from depjax.sweeps.program import IS_FINITE, Box, Program
+from depjax.sweeps.saved import FORMAT_VERSION
+from depjax.sweeps.saved.description import Json
+from depjax.sweeps.saved.record import Grid, Record
+from depjax.sweeps.trace import Name
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,16 +38,296 @@ else:
     xr = deferred("xarray")
 
 
-class VoidMeasures(ValueError):
-    """Every run's readings rest on a smoothness that is too small."""
+@dataclasses.dataclass
+class Outline:
+    """A method's node without its numbers, as plain data."""
+
+    axes: dict[str, list[Json]]
+    measures: dict[str, dict[str, Json]]
+    """The attributes of each measure."""
+    attrs: dict[str, Json]
+    shapes: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    costs: list[str] = dataclasses.field(default_factory=list)
+    may_be_infinite: list[str] = dataclasses.field(default_factory=list)
+    """The measures that are taken outside the set, where the objective is rightly +inf."""
+    samples_used: dict[str, tuple[list[str], Json]] = dataclasses.field(default_factory=dict)
+    """For a measure that draws further samples, the dimensions and the values of their count."""
 
 
-def check_fits(experiment: Experiment, jobs: list[Job] | None = None) -> None:
-    """Refuse a result too large for memory. Without `jobs`, each measure counts as a scalar."""
+class Node:
+    """The arrays of one method, filled in a box of cells at a time. What is not yet read is NaN."""
+
+    def __init__(self, record: Record, label: str, outline: Outline) -> None:
+        self.outline, self._checkpoints = outline, record.checkpoints
+        self._keys = record.axes(label)
+        self.diverged = np.zeros((record.seeds, *map(len, outline.axes.values())), bool)
+        self.attrs = dict(outline.attrs)
+        self.doubts: dict[str, float] = {}
+        """For each measure with readings that are not certified, the largest doubt."""
+        self.withheld: dict[str, str] = {}
+        """For each such measure, the reason in words."""
+        self._values: dict[str, np.ndarray] = {}
+        self._floors: dict[str, np.ndarray] = {}
+        for name, shape in outline.shapes.items():
+            self._curves(name, shape)
+        for name in outline.costs:
+            self._curves(name, ())
+
+    def _curves(self, name: str, shape: Sequence[int]) -> np.ndarray:
+        if name not in self._values:
+            whole = (*self.diverged.shape, len(self._checkpoints), *shape)
+            self._values[name] = np.full(whole, np.nan)
+        return self._values[name]
+
+    def add(
+        self,
+        grid: Grid,
+        box: Box,
+        reports: Mapping[str, np.ndarray],
+        floors: Mapping[str, np.ndarray],
+    ) -> None:
+        """Enter what a block has read. `reports` has a row for each checkpoint that it passed.
+
+        From a run's first number that is not finite on, the run has diverged and reads its worst.
+        """
+        rank = len(box)
+
+        def of_cells(array: np.ndarray) -> np.ndarray:
+            real = array[tuple(slice(len(along)) for along in box)]
+            return np.broadcast_to(real, (*map(len, box), *array.shape[rank:])).astype(np.float64)
+
+        def report(name: Name) -> np.ndarray:
+            return of_cells(np.moveaxis(reports[str(name)], 0, rank))
+
+        failed, values, doubts = report(IS_FINITE) == 0, {}, {}
+        for name in self.outline.measures:
+            values[name] = report(Name("readings", name, 0))
+            doubts[name] = report(Name("readings", name, 1))
+            is_sound = np.isfinite(values[name])
+            if name in self.outline.may_be_infinite:
+                is_sound |= np.isposinf(values[name])
+            failed |= ~is_sound.all(tuple(range(rank + 1, is_sound.ndim))) & (doubts[name] == 0)
+        failed = np.logical_or.accumulate(failed, axis=-1)
+        for name, value in values.items():
+            value[doubts[name] > 0] = np.nan
+            value[failed] = self._worst(name)
+            if doubt := float(doubts[name].max(where=~failed, initial=0)):
+                self.doubts[name] = max(self.doubts.get(name, 0), doubt)
+        for name in self.outline.costs:
+            if name == SECONDS.group and str(SECONDS) in reports:
+                values[name] = report(SECONDS)
+            elif str(Name("costs", name)) in reports:  # a sum, and what rounding added to it
+                values[name] = report(Name("costs", name, 0)) - report(Name("costs", name, 1))
+            else:
+                values[name] = np.zeros(failed.shape)
+        self._put(grid, box, values, failed.any(-1), {k: of_cells(x) for k, x in floors.items()})
+
+    def copy(self, grid: Grid, box: Box, source: xr.DataTree, record: Record, picks: Box) -> None:
+        """Enter some cells of an earlier result's node, whose experiment is `record`."""
+        keys, picked = record.axes(grid.method), dict(zip(["seed", *grid.axes], picks, strict=True))
+        fixed = {name: keys[name].index(key) for name, key in grid.at.items()}
+        fixed |= {name: 0 for name in keys if name not in picked and name not in fixed}
+        data = source.to_dataset().isel(
+            {name: list(along) for name, along in picked.items()} | fixed
+        )
+        diverged = data["diverged"].values
+        values = {name: data[name].values.copy() for name in self._values}
+        floors = {}
+        for name in self.outline.measures:
+            lost = np.isinf(values[name])
+            lost[~diverged] = False
+            values[name][lost] = self._worst(name)
+            if "withheld" in data[name].attrs:
+                self.withheld[name] = data[name].attrs["withheld"]
+            if f"{name}_floor" in data.coords:
+                floor = data[f"{name}_floor"].values
+                floors[name] = np.broadcast_to(floor, (len(diverged), *floor.shape))
+        self._put(grid, box, values, diverged, floors)
+        self.attrs |= {k: x for k, x in source.attrs.items() if k.startswith("reference_")}
+
+    def _worst(self, name: str) -> float:
+        return -np.inf if self.outline.measures[name].get("direction") == "maximize" else np.inf
+
+    def _put(
+        self,
+        grid: Grid,
+        box: Box,
+        values: Mapping[str, np.ndarray],
+        diverged: np.ndarray,
+        floors: Mapping[str, np.ndarray],
+    ) -> None:
+        """A program's cells are repeated along any axis that the program lacks."""
+        places: dict[str, Sequence[int]] = {k: range(len(x)) for k, x in self.outline.axes.items()}
+        places |= {name: [self._keys[name].index(key)] for name, key in grid.at.items()}
+        places |= zip(grid.axes, box[1:], strict=True)
+        index, rank = np.ix_(box[0], *places.values()), len(box)
+        lacking = [i for i, name in enumerate(places, 1) if name not in grid.axes]
+        self.diverged[index] = np.expand_dims(diverged, lacking)
+        for name, value in values.items():
+            passed = slice(value.shape[rank])
+            self._curves(name, value.shape[rank + 1 :])[*index, passed] = np.expand_dims(
+                value, lacking
+            )
+        for name, floor in floors.items():
+            shape = (*self.diverged.shape, *floor.shape[rank:])
+            self._floors.setdefault(name, np.full(shape, np.nan))[index] = np.expand_dims(
+                floor, lacking
+            )
+
+    def _floor(self, name: str) -> np.ndarray:
+        """The root mean square over the runs that have a floor. It is +inf if none has."""
+        floors = self._floors[name]
+        is_known = np.isfinite(floors)
+        is_known[self.diverged] = False
+        counts, squares = is_known.sum(0), np.square(floors).sum(0, where=is_known)
+        if self.attrs.get("reference_check") == "fails":  # its error is then unknown
+            return np.full(counts.shape, np.inf)
+        return np.where(counts > 0, np.sqrt(squares / np.maximum(counts, 1)), np.inf)
+
+    def dataset(self) -> xr.Dataset:
+        """The node. It shares its memory with this object."""
+        # Without `fastpath`, xarray looks for masks, and for that imports dask.array if it can.
+        variable = functools.partial(xr.Variable, fastpath=True)
+        outline, dims = self.outline, ("seed", *self.outline.axes)
+        labels = {"seed": range(len(self.diverged)), **outline.axes, "samples": self._checkpoints}
+        coords = {name: variable(name, np.array(values)) for name, values in labels.items()}
+        variables = {}
+        for name, attrs in outline.measures.items():
+            values = self._curves(name, ())
+            extra = [f"{name}_{i}" for i in range(values.ndim - len(dims) - 1)]
+            if name in self.withheld:
+                attrs = attrs | {"withheld": self.withheld[name]}
+            variables[name] = variable((*dims, "samples", *extra), values, attrs)
+            if name in self._floors:
+                coords[f"{name}_floor"] = variable((*dims[1:], *extra), self._floor(name))
+        for name, (own_dims, counts) in outline.samples_used.items():
+            coords[f"{name}_samples"] = variable(own_dims, np.array(counts))
+        for name in outline.costs:
+            variables[name] = variable((*dims, "samples"), self._values[name], {"cost": 1})
+        variables["diverged"] = variable(dims, self.diverged)
+        return xr.Dataset(variables, coords, self.attrs)
+
+
+def outline_of(programs: Sequence[Program]) -> Outline:
+    """The outline of a method's node, from all of the method's programs."""
+    experiment, label = programs[0].experiment, programs[0].label
+    axes = experiment.axes(label)
+    dtypes = {x.dtype.name for one in programs for x in jax.tree.leaves(one.shapes["params"])}
+    attrs: dict[str, Json] = {
+        "label": label,
+        "method_axes": json.dumps(experiment.tuned_axes(label)),
+        "law": " or ".join(dict.fromkeys(map(_law, programs))),
+        "precision": " and ".join(sorted(dtypes)),
+    }
+    outline = Outline({name: _coordinate(axis) for name, axis in axes.items()}, {}, attrs)
+    for name in programs[0].cell.measures:
+        rules = [program.cell.measures[name] for program in programs]
+        shapes = {program.shapes["readings"][name].value.shape for program in programs}
+        if len(shapes) > 1:
+            raise ValueError(f"measure {name!r} changes shape along an axis: {sorted(shapes)}")
+        if len({rule.direction == "maximize" for rule in rules}) > 1:
+            raise ValueError(f"measure {name!r} changes direction along an axis; make it two")
+        outline.shapes[name] = list(shapes.pop())
+        found = [
+            {"description": rule.description, "direction": rule.direction} | rule.core.attributes
+            for rule in rules
+        ]
+        outline.measures[name] = {"description": name} | {
+            key: value
+            for key, value in found[0].items()
+            if isinstance(value, str | float | int)
+            if value != "" and all(other.get(key) == value for other in found)
+        }
+        if any(rule.has(BestCheckpoint) for rule in rules):
+            outline.measures[name]["optimistic"] = 1
+        if any(map(may_leave_set, rules)):
+            outline.may_be_infinite.append(name)
+        if any(rule.extra_samples(1) for rule in rules):
+            outline.samples_used[name] = _samples_used(programs, name)
+    counts = dict.fromkeys(name for program in programs for name in program.shapes["costs"])
+    outline.costs = ["seconds", *counts] if experiment.timed else []
+    _check_variables(outline, programs)
+    return outline
+
+
+def guessed_outline(record: Record, label: str) -> Outline:
+    """An outline from a description alone, for an interrupted run of version 2."""
+
+    def coordinate(keys: list[str]) -> list[Json]:
+        try:
+            return list(map(float, keys))
+        except ValueError:
+            return keys
+
+    shared = json.dumps([record.identity[name] for name in ("problem", "stream", "measures")])
+    axes = {name: coordinate(keys) for name, keys in record.axes(label).items()}
+    own = [name for name in axes if f'"axis": {json.dumps(name)}' not in shared]
+    measures = {name: {"description": name} for name in record.identity["measures"]}
+    attrs = {
+        "label": label,
+        "method_axes": json.dumps(own),
+        "precision": record.identity["precision"],
+    }
+    return Outline(axes, measures, attrs)
+
+
+def _check_variables(outline: Outline, programs: Sequence[Program]) -> None:
+    taken = ["seed", "samples", "diverged", *outline.axes, *outline.measures]
+    floors = dict.fromkeys(f"{x.owner}_floor" for one in programs for x in one.names("floors"))
+    for name in [*outline.costs, *floors]:
+        if name in taken or "/" in name:
+            raise ValueError(
+                f"the sweep records {name!r} for method {programs[0].label!r}, so that name must "
+                "have no '/', and differ from the measures, the axes and the other variables"
+            )
+        taken.append(name)
+
+
+def _samples_used(programs: Sequence[Program], name: str) -> tuple[list[str], Json]:
+    """The samples behind each reading, along `samples` and any axis that changes them."""
+    experiment, looped = programs[0].experiment, list(programs[0].looped)
+    counts = [
+        [n + program.cell.measures[name].extra_samples(n) for n in experiment.checkpoints]
+        for program in programs
+    ]
+    shape = [len(experiment.axes(programs[0].label)[axis]) for axis in looped]
+    used = xr.Variable((*looped, "samples"), np.reshape(counts, (*shape, -1)))
+    used = used.isel({axis: 0 for axis in looped if (used == used.isel({axis: 0})).all()})
+    return list(map(str, used.dims)), used.values.tolist()
+
+
+def _coordinate(axis: Axis) -> list[Json]:
+    """Numbers or texts: a label of another kind, such as a tuple, becomes its text."""
+    if all(isinstance(label, numbers.Real) for label in axis.labels):
+        return list(axis.labels)
+    if len(texts := list(dict.fromkeys(map(str, axis.labels)))) < len(axis):
+        raise ValueError(f"two labels of axis {axis.name!r} have the same text")
+    return texts
+
+
+def _law(program: Program) -> str:
+    stream = program.cell.law_stream
+    if isinstance(stream, Reference):
+        return f"reference sample of {stream.size}"
+    return "quadrature" if is_approximate(stream) else "exact"
+
+
+def relaxation_time(programs: Sequence[Program]) -> dict[str, float]:
+    """The longest relaxation time of any stream as an attribute, if every stream states one."""
+    sources = {id(program.cell.source): program.cell.source for program in programs}
+    streams = (stream for source in sources.values() for stream in cells(source))
+    times = [getattr(stream, "relaxation_time", None) for stream in streams]
+    longest = np.max([np.nan if time is None else float(time) for time in times])
+    return {} if np.isnan(longest) else {"relaxation_time": float(longest)}
+
+
+def check_fits(experiment: Experiment, programs: Sequence[Program] = ()) -> None:
+    """Refuse a result too large for memory. Without `programs`, each measure counts as a scalar."""
     widths = {label: len(cell.measures) for label, cell in experiment.cells.items()}
-    for job in jobs or ():
-        widths[job.label] = sum(r.value.size for r in job.program.shapes["readings"].values())
-        widths[job.label] += experiment.timed + len(job.program.shapes["costs"])
+    for program in programs:
+        readings = sum(reading.value.size for reading in program.shapes["readings"].values())
+        costs = 1 + len(program.shapes["costs"]) if experiment.timed else 0
+        widths[program.label] = readings + costs
     runs = {label: experiment.num_cells(label) for label in widths}
     size = 8 * len(experiment.checkpoints) * sum(runs[label] * widths[label] for label in widths)
     if 2 * size > (free := available_memory()):
@@ -47,67 +338,54 @@ def check_fits(experiment: Experiment, jobs: list[Job] | None = None) -> None:
         )
 
 
-def check_names(collectors: dict[str, Collector], in_file: bool) -> None:
+def check_names(nodes: Mapping[str, Node], in_file: bool) -> None:
     """Refuse now any name or label that the result, or its file, could not hold."""
-    for label, name in _node_names(collectors).items():
+    for label, name in _node_names(nodes).items():
         if name != label:
             warn(
                 f"method {label!r} is result[{name!r}], since a tree's names are paths; "
                 "dj.analysis.by_method(result) has it under its own label"
             )
     try:
-        nodes = {k: c.dataset().isel(seed=[0], samples=[0]) for k, c in collectors.items()}
-        tree = _tree(nodes, {})
+        tree = _tree({k: x.dataset().isel(seed=[0], samples=[0]) for k, x in nodes.items()}, {})
         if in_file:
             with xr.open_datatree(io.BytesIO(encode_netcdf(tree)), engine="h5netcdf") as read:
                 if not read.equals(tree):
                     raise ValueError("it would read back with others")
     except Exception as error:  # xarray, h5netcdf and HDF5 each fail in their own way
-        names = sorted({str(name) for c in collectors.values() for name in c.names})
+        names = {k for x in nodes.values() for k in [*x.outline.axes, *x.outline.measures]}
         raise ValueError(
-            f"a result cannot hold one of the names {names}, or an axis's labels: {error}"
+            f"a result cannot hold one of the names {sorted({*nodes, *names})}, or an axis's "
+            f"labels: {error}"
         ) from None
+
+
+def build_tree(nodes: Mapping[str, Node], attrs: Mapping[str, Json]) -> xr.DataTree:
+    """The result, with one child for each method."""
+    header = {
+        "depjax_kind": "result",
+        "format_version": FORMAT_VERSION,
+        "versions": _versions(),
+        "precision": " or ".join(sorted({node.attrs["precision"] for node in nodes.values()})),
+        "diverged_runs": sum(int(node.diverged.sum()) for node in nodes.values()),
+    }
+    return _tree({label: node.dataset() for label, node in nodes.items()}, {**header, **attrs})
+
+
+def _tree(nodes: Mapping[str, xr.Dataset], attrs: Mapping[str, Json]) -> xr.DataTree:
+    children = {name: xr.DataTree(nodes[label]) for label, name in _node_names(nodes).items()}
+    return xr.DataTree(xr.Dataset(attrs=attrs), children)
 
 
 def _node_names(labels: Collection[str]) -> dict[str, str]:
     """A node's name is a path in the tree and in the file; its attribute `label` is exact."""
     names: dict[str, str] = {}
     for label in labels:
-        name = label.replace("/", "∕").replace("\0", " ") + "_" * (label in (".", ".."))
-        while name in names.values():
+        name = label.replace("/", "∕").replace("\0", " ")
+        while name in (".", "..") or name in names.values():
             name += "_"
         names[label] = name
     return names
-
-
-def _tree(nodes: dict[str, xr.Dataset], attrs: dict[str, Any]) -> xr.DataTree:
-    children = {name: xr.DataTree(nodes[label]) for label, name in _node_names(nodes).items()}
-    return xr.DataTree(xr.Dataset(attrs=attrs), children)
-
-
-def build_result(
-    collectors: dict[str, Collector], attrs: dict[str, Any], computed: Collection[str] | None = None
-) -> xr.DataTree:
-    """The finished tree. Says which new runs diverged, and refuses a smoothness that fails all."""
-    uncertified = sum(int((c.excess_slope > 0).sum()) for c in collectors.values())
-    if uncertified:
-        message = smoothness_error(max(c.excess_slope.max() for c in collectors.values()))
-        if uncertified == sum(int((~c.diverged).sum()) for c in collectors.values()):
-            raise VoidMeasures(message)
-        warn(f"{uncertified} runs read NaN at some checkpoints, because there {message}")
-    for label in collectors if computed is None else computed:
-        if count := int(collectors[label].diverged.sum()):
-            total = collectors[label].diverged.size
-            warn(f"method {label!r}: {count} of {total} runs diverged, and read +inf from then on")
-    nodes = {label: collector.dataset() for label, collector in collectors.items()}
-    header = {
-        "depjax_kind": "result",
-        "format_version": FORMAT_VERSION,
-        "versions": _versions(),
-        "precision": " or ".join(sorted({node.attrs["precision"] for node in nodes.values()})),
-        "diverged_runs": sum(int(c.diverged.sum()) for c in collectors.values()),
-    }
-    return _tree(nodes, header | attrs)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import cloudpickle
 import equinox as eqx
 import jax
 
-from depjax.sweeps.identity import is_user_module
+from depjax.sweeps.saved.description import is_user_module
 
 
 def pack(value: Any) -> bytes:

@@ -28,7 +28,7 @@ def test_a_value_is_computed_once_for_its_key(cache):
 
 def test_damage_never_gives_other_numbers(cache):
     cache.get("a", lambda: VALUE)
-    path, rng = cache.folder / "a.json", np.random.default_rng(0)
+    path, rng = cache.folder / "a.npz", np.random.default_rng(0)
     whole = path.read_bytes()
     for place in rng.integers(len(whole), size=60):
         flipped = bytearray(whole)

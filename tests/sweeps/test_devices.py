@@ -11,10 +11,10 @@ import depjax as dj
 from depjax.base import compiler
 from depjax.base.tracing import equations
 from depjax.problems.means import measuring
-from depjax.sweeps import calls
-from depjax.sweeps.api import observe
+from depjax.sweeps.compile import calls_of
 from depjax.sweeps.experiment import make_experiment
 from depjax.sweeps.products import with_sums
+from depjax.sweeps.saved.signature import observe
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(1100, 3)), RNG.normal(size=1100)
@@ -75,18 +75,32 @@ def test_a_gpus_loops_and_a_cpus_groups_give_the_same_numbers(x64, monkeypatch):
         sizes = {"seeds": 6, "samples": 600, "checkpoints": [0, 3, 256, 300, 600]}
         return dj.sweep(*parts(dj.L1Ball(12.0)), **sizes)["a"].to_dataset()
 
-    monkeypatch.setattr(calls, "READ_BYTES", 2**16)
     on_cpu = run()
     monkeypatch.setattr(compiler, "is_cpu", lambda device: False)
     xr.testing.assert_allclose(run(), on_cpu, rtol=1e-9, atol=0)
 
 
+def test_a_users_loop_runs_as_often_as_it_says_on_a_gpus_path_too(monkeypatch):
+    passes = []
+
+    def once_more(count):
+        return jax.pure_callback(lambda x: passes.append(x) or x + 1, count, count)
+
+    def gradient(w, x):
+        return w * jax.lax.while_loop(lambda count: count < 5, once_more, jnp.int32(0))
+
+    monkeypatch.setattr(compiler, "is_cpu", lambda device: False)
+    problem, measures = dj.Problem(gradient=gradient, init=1.0), {"g": dj.GradientMapping(1.0)}
+    dj.sweep(problem, dj.IID([0.0]), {"a": dj.sgd(0.1)}, measures, seeds=1, samples=1)
+    assert max(passes) == 4
+
+
 def test_a_gpu_gets_full_precision_measures_and_loops_of_fixed_length():
     with jax.default_matmul_precision("bfloat16"):
-        job = observe(make_experiment(*parts(), 1, 10, None, 0))[0][0]
+        program = observe(make_experiment(*parts(), 1, 10, None, 0))[0][0]
 
     def operations(name):
-        stage = job.calls(on_cpu=False).stages[name]
+        stage = calls_of(program, on_cpu=False)[name]
         models = {name: array.model for name, array in stage.inputs.items()}
         return list(equations(jax.make_jaxpr(stage.function)(models).jaxpr))
 
@@ -95,10 +109,9 @@ def test_a_gpu_gets_full_precision_measures_and_loops_of_fixed_length():
 
     assert all("HIGHEST" in text for text in precisions("read")) and precisions("read")
     assert not any("HIGHEST" in text for text in precisions("steps"))
-    for name, length in [("steps", 256), ("read", 4)]:
-        (loop,) = (e for e in operations(name) if e.primitive.name == "while")
-        body = loop.params["body_jaxpr"].jaxpr
-        assert length in [e.params["length"] for e in body.eqns if e.primitive.name == "scan"]
+    (loop,) = (e for e in operations("steps") if e.primitive.name == "while")
+    body = loop.params["body_jaxpr"].jaxpr
+    assert 256 in [e.params["length"] for e in body.eqns if e.primitive.name == "scan"]
     assert compiler.supported(compiler.SMALL_ARRAYS, "gpu") == {}
 
 

@@ -14,8 +14,8 @@ import pytest
 import depjax as dj
 from depjax.base import DepjaxWarning
 from depjax.loop.keys import Use, seed_keys
-from depjax.sweeps.api import observe
 from depjax.sweeps.experiment import make_experiment
+from depjax.sweeps.saved.signature import observe
 
 SGD = dj.Gradient(dj.sgd, learning_rate=1.0)
 POINT = {"w": dj.theory.Parameters()}

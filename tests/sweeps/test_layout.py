@@ -8,9 +8,11 @@ import xarray as xr
 from all_methods import every_method, sweep_of
 
 import depjax as dj
-from depjax.sweeps import stages
-from depjax.sweeps.calls import Calls
+from depjax.sweeps import compile as compiling
+from depjax.sweeps.compile import runs_seeds_last
+from depjax.sweeps.experiment import make_experiment
 from depjax.sweeps.layout import with_axes_reversed
+from depjax.sweeps.saved.signature import observe
 
 MATRIX = np.arange(12.0).reshape(3, 4)
 
@@ -51,20 +53,26 @@ def test_reversing_the_axes_changes_no_number(name, x64):
     )
 
 
-@pytest.mark.slow
-def test_a_sweep_with_its_seeds_last_equals_one_without(x64, monkeypatch):
-    reversals = []
-    monkeypatch.setattr(
-        stages, "with_axes_reversed", lambda f: reversals.append(1) or with_axes_reversed(f)
-    )
+def reverses(method, seeds):
+    """Whether blocks of so many seeds would run with the seeds last."""
+    experiment = make_experiment(*parts(method), seeds, 10, None, 0)
+    (program,), _ = observe(experiment)
+    return runs_seeds_last(program, (seeds, 2, 4))
+
+
+def parts(method):
     problem = dj.problems.StreamingPCA()
     stream = dj.Refresh(problem.states, dj.Axis("m", [1, 4]))
-    methods = {"a": dj.Gradient(dj.adagrad_norm, learning_rate=dj.Axis("c", [0.1, 0.3, 1.0, 3.0]))}
-    parts = problem, stream, methods, {"point": dj.theory.SampledIterate(dj.theory.Parameters())}
-    few = dj.sweep(*parts, seeds=2, samples=600)["a"].to_dataset()
-    assert not reversals
-    many = dj.sweep(*parts, seeds=16 * (os.cpu_count() or 1), samples=600)["a"].to_dataset()
-    assert reversals
+    point = dj.theory.SampledIterate(dj.theory.Parameters())
+    return problem, stream, {"a": method}, {"point": point}
+
+
+@pytest.mark.slow
+def test_a_sweep_with_its_seeds_last_equals_one_without(x64):
+    method = dj.Gradient(dj.adagrad_norm, learning_rate=dj.Axis("c", [0.1, 0.3, 1.0, 3.0]))
+    assert reverses(method, 16) and not reverses(method, 2)
+    few = dj.sweep(*parts(method), seeds=2, samples=600)["a"].to_dataset()
+    many = dj.sweep(*parts(method), seeds=16 * (os.cpu_count() or 1), samples=600)["a"].to_dataset()
     xr.testing.assert_allclose(many.isel(seed=[0, 1]), few, atol=1e-10)
 
 
@@ -74,12 +82,11 @@ METHODS = every_method()
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_gives_the_same_numbers_with_the_layout_switched_off(name, x64, monkeypatch):
-    monkeypatch.setattr(Calls, "runs_seeds_last", lambda self, sizes: True)
-    reversals, results, real = [], [], stages.Stage.compile
-    monkeypatch.setattr(stages.Stage, "compile", lambda *a: reversals.extend(a[4:]) or real(*a))
+    asked, results = [], []
+    monkeypatch.setattr(compiling, "runs_seeds_last", lambda *_: asked.append(1) or True)
     for plain in ("1", "0"):
-        assert not any(reversals)
+        assert not asked
         monkeypatch.setenv("DEPJAX_PLAIN_LAYOUT", plain)
         results.append(sweep_of(METHODS[name], seeds=6))
-    assert any(reversals)
+    assert asked
     xr.testing.assert_allclose(*results, atol=1e-9)

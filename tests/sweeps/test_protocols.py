@@ -1,6 +1,7 @@
 """A method's output and costs, measures that follow a run, and the timed sweep."""
 
 import itertools
+import time
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,9 @@ from depjax.base import Measure, Method
 from depjax.base.tracing import equations
 from depjax.base.trees import add_exactly
 from depjax.methods import DataDrop, MiniBatch, ReverseReplay
-from depjax.sweeps import blocks
-from depjax.sweeps.api import observe
+from depjax.sweeps import compile as compiling
 from depjax.sweeps.experiment import make_experiment
+from depjax.sweeps.saved.signature import observe
 from depjax.theory import Parameters, SampledIterate
 
 DATA = np.array([3.0, -1.0, 2.0, 0.5])
@@ -90,13 +91,13 @@ def test_a_drawn_point_has_no_state_to_read():
 
 def calls_of(method, measures, timed=False):
     experiment = make_experiment(PROBLEM, STREAM, {"a": method}, measures, 1, 8, None, 0, timed)
-    return observe(experiment)[0][0].calls(on_cpu=True)
+    return compiling.calls_of(observe(experiment)[0][0], on_cpu=True)
 
 
 def test_steps_pay_only_for_what_is_asked():
-    plain = calls_of(Lagged(), {"w": Parameters()}).stages["steps"].fingerprint
-    assert calls_of(Lagged(), {"n": Count()}).stages["steps"].fingerprint == plain
-    timed = calls_of(Lagged(), {"r": Regret(), "d": SampledIterate(Parameters())}, True).stages
+    plain = calls_of(Lagged(), {"w": Parameters()})["steps"].fingerprint
+    assert calls_of(Lagged(), {"n": Count()})["steps"].fingerprint == plain
+    timed = calls_of(Lagged(), {"r": Regret(), "d": SampledIterate(Parameters())}, True)
     assert timed["clocked"].fingerprint == plain != timed["steps"].fingerprint
 
 
@@ -104,7 +105,7 @@ def test_steps_pay_only_for_what_is_asked():
 def test_a_wrapper_computes_no_gradient_that_it_drops(method):
     problem = dj.Problem(lambda w, x: jnp.sin(w * x), 0.0)
     experiment = make_experiment(problem, STREAM, {"a": method}, {"w": Parameters()}, 1, 8, None, 0)
-    step = observe(experiment)[0][0].program.traces["step"].closed.jaxpr
+    step = observe(experiment)[0][0].traces["step"].closed.jaxpr
     assert "cos" in {equation.primitive.name for equation in equations(step)}
     assert "cos" not in {equation.primitive.name for equation in step.eqns}
 
@@ -136,17 +137,22 @@ def test_a_timed_sweep_records_each_methods_costs(tmp_path):
 
 
 def test_the_clock_runs_during_the_steps_alone(monkeypatch):
-    """On a made-up clock, a step takes 1, a call 100 more, and a reading 10,000."""
-    now, real = [0.0], blocks._Run._call
+    """On a made-up clock, a step takes 1 and a reading 10,000."""
+    now = [0.0]
 
-    def call(self, stage):
-        first, last = self._values.get(blocks.SPAN, (0, 0))
-        now[0] += 100 + int(last - first) if stage in ("steps", "clocked") else 10_000
-        return real(self, stage)
+    def spend(amount):
+        jax.debug.callback(lambda: now.__setitem__(0, now[0] + amount))
 
-    monkeypatch.setattr(blocks._Run, "_call", call)
-    monkeypatch.setattr(blocks.time, "perf_counter", lambda: now[0])
-    seconds = run({"a": SGD}, {"w": Parameters()}, 30, seeds=2, timed=True)["a"]["seconds"]
+    def schedule(count):
+        spend(1)
+        return 0.5
+
+    def slow(problem, law, params):
+        spend(10_000)
+        return params
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    seconds = run({"a": dj.sgd(schedule)}, {"w": slow}, 30, seeds=2, timed=True)["a"]["seconds"]
     np.testing.assert_array_equal(seconds, [seconds["samples"]] * 2)
 
 

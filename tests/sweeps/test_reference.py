@@ -1,7 +1,5 @@
-"""The sample that stands for a law is judged, and lengthened if it is depjax's own."""
+"""The sample that stands for a law is judged, and lengthened if it has not mixed."""
 
-import json
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +7,7 @@ import numpy as np
 import pytest
 
 import depjax as dj
-from depjax.base import DepjaxWarning, Stream
+from depjax.base import Stream
 from depjax.streams import Reference
 from depjax.sweeps import reference
 
@@ -51,24 +49,56 @@ def test_a_slow_sample_is_lengthened_and_a_quick_one_is_left_alone():
 
 
 @pytest.mark.slow
-def test_a_users_own_reference_is_kept_and_its_error_is_shown():
-    own = Reference(Langevin(1e-4))
-    with pytest.warns(DepjaxWarning, match=r"has not mixed.*off by 0\.\d+ standard"):
-        result = run(own, seeds=8, samples=3)
-    np.testing.assert_allclose(result["a"]["mean"], own.law()[0].mean(), rtol=1e-5)
-    with warnings.catch_warnings(action="ignore"):
-        text = str(dj.analysis.report(result))
-    assert "has not mixed" in text and "standard deviations" in text
+def test_a_users_own_reference_is_lengthened_too():
+    node = run(Reference(Langevin(1e-3), size=1024))["a"]
+    assert abs(node["mean"].item() - 3) < 3 * node["mean_floor"].item() < 0.3
 
 
-def test_a_run_that_goes_on_keeps_its_sample(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch, pytest.warns(DepjaxWarning, match="has not mixed"):
-        patch.setattr(reference.References.__init__, "__defaults__", (False,))
-        first = run(Langevin(1e-3), out=tmp_path / "out.nc")
-    with pytest.warns(DepjaxWarning, match="has not mixed"):
-        grown = run(Langevin(1e-3), seeds=2, samples=2, out=tmp_path / "out.nc")
-    np.testing.assert_allclose(grown["a"]["mean"], first["a"]["mean"].item(), rtol=1e-6)
-    assert not json.loads(grown.attrs["fingerprints"])["lengthens"]
+class TwoModes(Stream):
+    def init(self, key):
+        return 3.0 * jax.random.rademacher(key)
+
+    def step(self, key, state, params):
+        return state + jax.random.normal(key), state
+
+
+@pytest.mark.slow
+def test_a_sample_that_never_mixes_stops_the_run_unless_no_measure_uses_it(tmp_path):
+    stream = Reference(TwoModes(), size=512, burn_in=8, thin=8)
+    with pytest.raises(ValueError, match="has not mixed.*standard deviations.*law"):
+        run(stream, out=tmp_path / "out.nc")
+    assert not list(tmp_path.iterdir())
+    measures = {"w": dj.theory.Parameters()}
+    node = dj.sweep(PROBLEM, stream, {"a": dj.sgd(0.1)}, measures, seeds=1, samples=1)["a"]
+    assert "reference_check" not in node.attrs and "w_floor" not in node.coords
+
+
+class Scaled(Stream):
+    scale: float
+
+    def init(self, key):
+        return ()
+
+    def step(self, key, state, params):
+        return self.scale * jax.random.normal(key, (16,)), state
+
+
+def test_the_floor_is_the_error_that_the_sample_puts_into_a_measure():
+    """At the true minimiser 0, the gradient under N samples has the length σ·√(d/N)."""
+    problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, np.zeros(16), smoothness=1.0)
+    measures = {"g": dj.GradientMapping(), "w": dj.theory.Parameters()}
+    stream = Reference(Scaled(dj.Axis("scale", [1.0, 5.0])), burn_in=0, thin=1)
+    node = dj.sweep(problem, stream, {"a": dj.sgd(0.0)}, measures, seeds=2, samples=2)["a"]
+    expected = np.array([1.0, 5.0]) * (16 / 4096) ** 0.5
+    assert node["g_floor"].dims == ("scale",) and "w_floor" not in node.coords
+    assert np.all((node["g_floor"] > expected / 2) & (node["g_floor"] < 1.5 * expected))
+
+
+@pytest.mark.parametrize("stream", [Scaled(0.0), Reference(Scaled(1.0), size=3)])
+def test_a_constant_stream_and_a_tiny_sample_are_judged_too(stream):
+    problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, 0.0)
+    node = dj.sweep(problem, stream, {"a": dj.sgd(0.1)}, {"f": dj.Objective()}, seeds=1, samples=1)
+    assert node["a"].attrs["reference_check"] == "holds"
 
 
 def test_a_jitted_step_does_not_make_the_law_depend_on_the_parameters():
@@ -92,21 +122,19 @@ NOISE = RNG.normal(size=(64, 64, 64, 20))  # runs, times, the steps of a leap, f
 
 
 @pytest.mark.parametrize(
-    ("steps", "verdict"),
+    ("steps", "has_mixed"),
     [
-        (NOISE, "holds"),
-        (RNG.standard_cauchy(NOISE.shape), "holds"),
-        (1.0 * (NOISE > 3), "holds"),
-        (0 * NOISE + np.arange(64)[:, None] % 2, "holds"),
-        (NOISE + 3 * (np.arange(64) % 2)[:, None, None, None], "fails"),
-        (NOISE + np.linspace(0, 0.5, 64)[:, None, None], "fails"),
-        (NOISE * np.inf, "fails"),
-        (0 * NOISE + 1, "could not be checked"),
-        (NOISE[:4], "could not be checked"),
+        (NOISE, True),
+        (RNG.standard_cauchy(NOISE.shape), True),
+        (1.0 * (NOISE > 3), True),
+        (0 * NOISE + np.arange(64)[:, None] % 2, True),
+        (NOISE + 3 * (np.arange(64) % 2)[:, None, None, None], False),
+        (NOISE + np.linspace(0, 0.5, 64)[:, None, None], False),
+        (NOISE * np.inf, False),
     ],
-    ids=["white", "heavy", "rare", "periodic", "two modes", "drift", "overflow", "stuck", "few"],
+    ids=["white", "heavy", "rare", "periodic", "two modes", "drift", "overflow"],
 )
-def test_the_three_answers(steps, verdict):
+def test_the_verdict_on_a_sample(steps, has_mixed):
     kept = np.concatenate([run[:, phase] for phase, run in enumerate(steps)])
     with np.errstate(invalid="ignore"):
-        assert reference.diagnose(kept, steps.mean(2)).verdict == verdict
+        assert reference.diagnose(kept, steps.mean(2)).has_mixed == has_mixed

@@ -6,6 +6,7 @@ import sys
 import time
 
 import h5py
+import jax
 import pytest
 import xarray as xr
 from processes import saved_samples, start, wait_for, write_project
@@ -13,9 +14,8 @@ from processes import saved_samples, start, wait_for, write_project
 import depjax as dj
 from depjax.base import DepjaxWarning, Horizon
 from depjax.cli import main
-from depjax.io import load_config
-from depjax.sweeps import blocks, runner
-from depjax.sweeps.identity import describe
+from depjax.config import load_config
+from depjax.sweeps.saved.description import describe
 from depjax.theory import BestCheckpoint, SampledIterate
 
 pytestmark = pytest.mark.filterwarnings("ignore:method 'a/b'")
@@ -42,14 +42,6 @@ def only_node(result):
 
 
 @pytest.fixture
-def steps(monkeypatch):
-    """The number of steps in each call of the compiled program."""
-    taken, real = [], blocks._Run.take_steps
-    monkeypatch.setattr(blocks._Run, "take_steps", lambda *a: taken.append(a[2] - a[1]) or real(*a))
-    return taken
-
-
-@pytest.fixture
 def out(tmp_path):
     return tmp_path / "out.nc"
 
@@ -63,33 +55,27 @@ def test_a_result_opens_with_plain_xarray_and_says_where_it_came_from(out):
     assert {"jax", "depjax"} <= set(json.loads(result.attrs["versions"]))
     identity = json.loads(result.attrs["identity"])
     assert "sha256" in identity["stream"]["values"]
-    assert (result.attrs["format_version"], result.attrs["precision"]) == (2, "float32")
+    assert (result.attrs["format_version"], result.attrs["precision"]) == (3, "float32")
 
 
 @pytest.mark.slow
-def test_raising_samples_and_seeds_reuses_the_work_and_equals_a_fresh_run(out, steps):
+def test_raising_samples_and_seeds_equals_a_fresh_run(out, capsys):
     run(out)
-    count = len(saved_samples(out))
-    steps.clear()
-    run(out)
-    assert not steps
     longer = run(out, samples=2000)
-    assert sum(steps) == count * 1300
+    assert "reused 35% of a/b" in capsys.readouterr().err
     xr.testing.assert_identical(longer, run(None, samples=2000))
-    steps.clear()
     wider = run(out, seeds=8, samples=2000)
-    assert sum(steps) == count * 2000
     xr.testing.assert_allclose(
         only_node(wider), only_node(run(None, seeds=8, samples=2000)), atol=1e-5
     )
 
 
 @pytest.mark.slow
-def test_a_method_that_reads_the_horizon_restarts_and_says_so(out):
+def test_a_method_that_reads_the_horizon_restarts_and_says_so(out, capsys):
     method = dj.Gradient(lambda T: dj.sgd(T**-0.5), T=Horizon())
     run(out, method=method)
-    with pytest.warns(DepjaxWarning, match="reads the horizon"):
-        longer = run(out, method=method, samples=900)
+    longer = run(out, method=method, samples=900)
+    assert "reused nothing; computed a/b (it reads the horizon)" in capsys.readouterr().err
     xr.testing.assert_identical(longer, run(None, method=method, samples=900))
 
 
@@ -142,7 +128,6 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(out, monkeypatch, writes):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        patch.setattr(runner, "SAVE_SECONDS", 0)
         with pytest.raises(OSError, match="cannot write .*No space left"):
             run(out, samples=900)
     assert dj.load_result(out).attrs["samples"] in (earlier.attrs["samples"], 900)
@@ -154,8 +139,8 @@ def test_unreadable_results_are_refused_by_cause(out):
     run(out)
     content = out.read_bytes()
     with h5py.File(out, "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(ValueError, match="format version 3; upgrade"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(ValueError, match="format version 4; upgrade"):
         dj.load_result(out)
     for damaged, cause in [
         (b"", "empty"),
@@ -179,40 +164,26 @@ def test_the_identity_sees_the_graph_behind_a_stream():
         assert describe(make(graphs[0])) == describe(make(graphs[0])) != describe(make(graphs[1]))
 
 
-def test_ctrl_c_halts_the_blocks_when_a_worker_thread_receives_it(out, monkeypatch):
-    halted = []
+def test_ctrl_c_halts_slow_steps_soon_even_if_a_worker_thread_receives_it(out):
+    steps = []
 
-    def finish(self, block, place, add):
-        if block == self._blocks[0]:
-            time.sleep(0.3)  # until the main thread waits
-            signal.raise_signal(signal.SIGINT)
-        halted.append(self._halt.wait(20))
+    def nap(count):
+        steps.append(int(count))
+        time.sleep(0.02)
+        if count == 70:
+            signal.raise_signal(signal.SIGINT)  # in the thread that runs the block
 
-    monkeypatch.setattr(runner.Runner, "_finish", finish)
+    def schedule(count):
+        jax.debug.callback(nap, count)
+        return 0.1
+
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            run(out)
+            run(out, seeds=1, samples=10**5, method=dj.sgd(schedule), checkpoints=[60, 10**5])
     finally:
         signal.signal(signal.SIGINT, before)
-    assert halted and all(halted)
-
-
-def test_slow_steps_shorten_the_calls_even_where_each_ends_at_a_checkpoint(monkeypatch):
-    lengths, real = [], blocks._Run.take_steps
-
-    def take_steps(self, first, last):
-        real(self, first, last)
-        lengths.append(last - first)
-        return (last - first) * blocks.CALL_SECONDS / 4
-
-    monkeypatch.setattr(blocks._Run, "take_steps", take_steps)
-    method = dj.Gradient(dj.sgd, learning_rate=0.1)
-    stream, measures = dj.Refresh(PROBLEM.states, 4), {"f": dj.Objective()}
-    dj.sweep(
-        PROBLEM, stream, {"a": method}, measures, seeds=1, samples=60, checkpoints=[20, 40, 60]
-    )
-    assert sum(lengths) == 60 and max(lengths[1:]) <= 4
+    assert saved_samples(out) == [max(steps) + 1] and max(steps) < 1000
 
 
 @pytest.mark.slow
@@ -235,7 +206,7 @@ def test_a_real_run_survives_ctrl_c_kill_and_a_rival(tmp_path, out, capsys, monk
     assert process.returncode == 130
     interrupted = saved_samples(out)
 
-    process = start("depjax", *command, env=slow)
+    process = start("depjax", *command, "--trust", env=slow)  # its callback cannot be compared
     wait_for(lambda: sum(saved_samples(out)) > sum(interrupted), process)
     process.kill()
     process.communicate()
@@ -248,7 +219,8 @@ def test_a_real_run_survives_ctrl_c_kill_and_a_rival(tmp_path, out, capsys, monk
         assert "methods.mine differs" in capsys.readouterr().err
         (tmp_path / name).write_text(source + "# edited\n")
 
-    assert main(command) == 0
+    assert main(command) == 1
     assert "calls pure_callback" in capsys.readouterr().err
-    fresh = load_config(config).run()
-    xr.testing.assert_identical(dj.load_result(out), fresh)
+    assert dj.load_result(out, partial=True)["mine"]["f"].sel(samples=10).notnull().any()
+    assert main([*command, "--trust"]) == 0
+    xr.testing.assert_identical(dj.load_result(out)["mine"], load_config(config).run()["mine"])

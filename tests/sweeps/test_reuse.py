@@ -3,28 +3,34 @@
 import json
 import shutil
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from watching import STEPS, Watched, ctrl_c_at, listing
 
 import depjax as dj
 from depjax.analysis.combining import combine
 from depjax.base import DepjaxWarning
-from depjax.sweeps import blocks, record, runner
 
 pytestmark = pytest.mark.filterwarnings("error::depjax.base.DepjaxWarning")
 STATES = dj.QuarticBox().states
 
 
-def sgd(*rates):
-    return dj.Gradient(dj.sgd, learning_rate=dj.Axis("c", rates))
+def sgd(name, *rates):
+    return Watched(name, dj.Axis("c", rates))
+
+
+A, B = sgd("a", 0.1, 0.3), sgd("b", 0.2, 0.4)
+ALL = {"a": 400, "b": 400}
 
 
 def experiment(**changes):
     return {
         "problem": dj.QuarticBox(),
         "stream": dj.Refresh(STATES, 2),
-        "methods": {"a": sgd(0.1, 0.3), "b": sgd(0.2, 0.4)},
+        "methods": {"a": A, "b": B},
         "measures": {"f": dj.Objective()},
         "seeds": 2,
         "samples": 100,
@@ -44,25 +50,13 @@ def out(finished, tmp_path):
 
 
 @pytest.fixture
-def rerun(out, monkeypatch, capsys):
-    """Run into `out`, compare with a fresh run, and return the samples computed and the line."""
-    real_run, real_steps, computed = blocks._Run.__init__, blocks._Run.take_steps, {}
+def rerun(out, capsys):
+    """Run into `out`, compare with a fresh run, and return the steps taken and the line."""
 
-    def remember(self, job, block, *rest):
-        self.counted = job.label, block.num_cells
-        real_run(self, job, block, *rest)
-
-    def count(self, first, last):
-        computed.setdefault(self.counted[0], []).append(self.counted[1] * (last - first))
-        return real_steps(self, first, last)
-
-    monkeypatch.setattr(blocks._Run, "__init__", remember)
-    monkeypatch.setattr(blocks._Run, "take_steps", count)
-
-    def run(update=False, force=False, **changes):
-        computed.clear()
-        result = dj.sweep(**experiment(**changes), out=out, update=update, force=force)
-        work = {label: sum(counts) for label, counts in computed.items()}
+    def run(update=False, force=False, trust=False, **changes):
+        STEPS.clear()
+        result = dj.sweep(**experiment(**changes), out=out, update=update, force=force, trust=trust)
+        work = dict(STEPS)
         (line,) = capsys.readouterr().err.splitlines()[-1:]
         fresh = dj.sweep(**experiment(**changes))
         xr.testing.assert_identical(dj.load_result(out), result)
@@ -74,23 +68,23 @@ def rerun(out, monkeypatch, capsys):
     return run
 
 
-A, B = sgd(0.1, 0.3), sgd(0.2, 0.4)
-ALL = {"a": 400, "b": 400}
-
-
 @pytest.mark.parametrize(
     ("changes", "work", "line"),
     [
         ({}, {}, "reused a, b; computed nothing"),
-        ({"methods": {"b": B, "a": sgd(0.3, 0.1)}}, {}, "reused b, a; computed nothing"),
-        ({"methods": {"c": sgd(0.5, 0.6), "a": A, "b": B}}, {"c": 400}, "reused a, b; computed c"),
+        ({"methods": {"b": B, "a": sgd("a", 0.3, 0.1)}}, {}, "reused b, a; computed nothing"),
         (
-            {"methods": {"a": sgd(0.05, 0.1, 0.2, 0.3), "b": B}},
+            {"methods": {"c": sgd("c", 0.5, 0.6), "a": A, "b": B}},
+            {"c": 400},
+            "reused a, b; computed c",
+        ),
+        (
+            {"methods": {"a": sgd("a", 0.05, 0.1, 0.2, 0.3), "b": B}},
             {"a": 400},
             "reused 50% of a, b; computed 50% of a",
         ),
         (
-            {"methods": {"a": sgd(0.1, 0.2, 0.3, 0.5), "b": B}, "seeds": 4, "samples": 125},
+            {"methods": {"a": sgd("a", 0.1, 0.2, 0.3, 0.5), "b": B}, "seeds": 4, "samples": 125},
             {"a": 16 * 125 - 400, "b": 8 * 125 - 400},
             "reused 20% of a, 40% of b; computed 80% of a, 60% of b",
         ),
@@ -127,20 +121,20 @@ def test_a_value_of_a_shared_or_looped_axis_is_all_that_is_computed(rerun):
     ("changes", "reason", "work"),
     [
         ({"methods": {"a": A}}, "methods.b was removed", {}),
-        ({"methods": {"a": A, "b": sgd(0.2, 0.5)}}, "methods.b .* the value 0.4", {"b": 400}),
+        ({"methods": {"a": A, "b": sgd("b", 0.2, 0.5)}}, "methods.b .* the value 0.4", {"b": 200}),
         (
-            {"methods": {"a": dj.Gradient(dj.adagrad_norm, **A.keywords), "b": B}},
-            "methods.a.factory differs",
-            {"a": 400},
+            {"methods": {"a": dj.Gradient(dj.adagrad_norm, learning_rate=A.c), "b": B}},
+            "methods.a.use differs",
+            {},
         ),
         (
             {
                 "methods": {
-                    "a": dj.Gradient(dj.sgd, learning_rate=dj.Axis("c", {0.1: 0.1, 0.3: 1.0})),
+                    "a": Watched("a", dj.Axis("c", {0.1: 0.1, 0.3: 1.0})),
                     "b": B,
                 }
             },
-            "methods.a.keywords.learning_rate differs",
+            "methods.a.c differs",
             {"a": 400},
         ),
         ({"stream": dj.Refresh(STATES[::-1], 2)}, "stream.values differs", ALL),
@@ -152,47 +146,120 @@ def test_a_value_of_a_shared_or_looped_axis_is_all_that_is_computed(rerun):
 )
 @pytest.mark.slow
 def test_a_change_is_refused_by_name_until_update_is_given(rerun, out, changes, reason, work):
-    before = {path: path.read_bytes() for path in out.parent.rglob("*.n*[cz]")}
+    before = listing(out.parent)
     with pytest.raises(FileExistsError, match=f"{reason}.*--update"):
         rerun(**changes)
-    assert {path: path.read_bytes() for path in before} == before
+    assert listing(out.parent) == before
     assert rerun(update=True, **changes)[0] == work
 
 
-def interrupt(monkeypatch, out, **options):
-    """Stop a run once one block of method a has finished."""
-
-    def finish(self, block, place, add):
-        if block != self._blocks[0]:
-            raise KeyboardInterrupt
-        real(self, block, place, add)
-
-    real, in_parallel = runner.Runner._finish, runner.Runner._in_parallel
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(runner.Runner, "_finish", finish)
-        patch.setattr(runner.Runner, "_in_parallel", lambda *a: in_parallel(*a[:3], 1))
-        dj.sweep(**experiment(), out=out, **options)
+def interrupt(out, step=30, **changes):
+    with ctrl_c_at("a", step):
+        dj.sweep(**experiment(**changes), out=out)
 
 
-def test_force_discards_all_but_an_interrupted_run_of_the_very_same(rerun, out, monkeypatch):
+@pytest.mark.slow
+def test_force_discards_all_but_an_interrupted_run_of_the_very_same(rerun, out):
     assert rerun(force=True, samples=200)[0] == {"a": 800, "b": 800}
-    interrupt(monkeypatch, out, force=True)
+    interrupt(out, force=True)
     assert rerun(force=True)[0].get("a", 0) < 400
     assert rerun(force=True)[0] == ALL
-    interrupt(monkeypatch, out, force=True)
+    interrupt(out, force=True)
     assert rerun(force=True, samples=200)[0] == {"a": 800, "b": 800}
+
+
+class Uncertain(dj.base.Measure):
+    def certify(self, problem, law, params):
+        return dj.base.Reading(jnp.zeros(()), jnp.ones(()))
+
+
+OUTSIDE = dj.Problem(dj.QuarticBox().loss, np.full(8, 9.0), dj.Box(-1, 1))
+
+
+@pytest.fixture(scope="module")
+def interrupted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("interrupted")
+    interrupt(folder / "out.nc")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"measures": {"f": dj.Objective(), "g": dj.GradientMapping()}}, "g is new.*--update"),
+        ({"measures": {"f": dj.Objective(), "g": Uncertain()}, "update": True}, "not certify"),
+        ({"problem": OUTSIDE, "update": True}, "init lies outside"),
+        ({"problem": OUTSIDE, "force": True}, "init lies outside"),
+        ({"methods": {"a": Watched("a", dj.Axis(".", [0.1]))}, "force": True}, "cannot hold"),
+        ({"seed": 1}, "an unfinished run of another experiment: seed differs"),
+    ],
+)
+def test_a_rerun_that_fails_leaves_an_interrupted_run_as_it_was(
+    interrupted, tmp_path, changes, cause
+):
+    folder = shutil.copytree(interrupted, tmp_path / "copy")
+    before = listing(folder)
+    with pytest.raises((ValueError, FileExistsError), match=cause):
+        dj.sweep(**experiment(**changes), out=folder / "out.nc")
+    assert listing(folder) == before and any(path.suffix == ".npz" for path in before)
+
+
+def test_an_interrupted_run_shows_its_readings_so_far_and_then_goes_on(interrupted, tmp_path):
+    out = shutil.copytree(interrupted, tmp_path / "copy") / "out.nc"
+    with pytest.raises(FileNotFoundError, match="interrupted.*--partial"):
+        dj.load_result(out)
+    before, so_far = listing(out.parent), dj.load_result(out, partial=True)
+    assert listing(out.parent) == before and so_far.attrs["partial"] == 1
+    STEPS.clear()
+    whole = dj.sweep(**experiment(), out=out)
+    assert STEPS["a"] <= 400 - 2 * 30
+    read = so_far["a"]["f"].notnull()
+    assert read.sel(samples=25).any() and not read.sel(samples=100).all()
+    xr.testing.assert_identical(so_far["a"]["f"], whole["a"]["f"].where(read))
+    xr.testing.assert_identical(dj.load_result(out, partial=True), whole)
+
+
+def test_a_refused_run_leaves_a_folder_that_is_not_its_own(tmp_path):
+    (tmp_path / "out.nc.state").mkdir()
+    (tmp_path / "out.nc.state" / "notes.txt").write_text("mine")
+    before = listing(tmp_path)
+    for out in (tmp_path / "out.nc", tmp_path / "new" / "out.nc"):
+        with pytest.raises(ValueError, match="init lies outside"):
+            dj.sweep(**experiment(problem=OUTSIDE), out=out)
+    assert listing(tmp_path) == before
+    dj.sweep(**experiment(), out=tmp_path / "out.nc", force=True)
+    assert before.items() <= listing(tmp_path).items()
+
+
+def test_a_mistyped_horizon_costs_nothing(rerun, out):
+    interrupt(out, step=350, samples=10**9)
+    assert dj.load_result(out).attrs["samples"] == 100
+    work, _ = rerun(samples=200)  # 200 is a checkpoint of the longer run too
+    assert work.get("a", 0) < 400 and work.get("b", 0) <= 400
+    assert rerun(samples=210)[0]["b"] == 4 * 10
+
+
+def test_fewer_seeds_keep_the_blocks_of_the_others(rerun, out):
+    rerun(seeds=8)
+    out.unlink()
+    assert rerun(seeds=3, samples=125)[0] == {"a": 6 * 25, "b": 6 * 25}
+    assert rerun(seeds=8, samples=125)[0] == {"a": 10 * 25, "b": 10 * 25}
+    assert sum(map(cells_in, out.parent.glob("*/*.npz"))) == 2 * 16, "no old block is left"
+
+
+def cells_in(block):
+    with np.load(block) as file:
+        return np.prod([len(keys) for keys in json.loads(file["json"].tobytes())["cells"]])
 
 
 @pytest.mark.slow
 def test_a_result_without_its_state_still_serves(rerun, out):
     shutil.rmtree(out.with_name("out.nc.state"))
-    assert rerun(methods={"a": A, "b": B, "c": A})[0] == {"c": 400}
-    with pytest.warns(DepjaxWarning, match="the run of 'a', 'b' starts anew"):
-        assert rerun(methods={"a": A, "b": B, "c": A}, samples=200)[0] == {
-            "a": 800,
-            "b": 800,
-            "c": 400,
-        }
+    methods = {"a": A, "b": B, "c": sgd("c", 0.1, 0.3)}
+    assert rerun(methods=methods)[0] == {"c": 400}
+    assert rerun(methods=methods, seeds=4)[0] == dict.fromkeys("abc", 400)
+    work, line = rerun(methods=methods, seeds=4, samples=200)
+    assert work == {"a": 1200, "b": 1200, "c": 800} and "its state is gone" in line
 
 
 def test_a_deleted_result_is_rebuilt(rerun, out):
@@ -210,29 +277,72 @@ def test_a_result_that_was_cut_in_xarray_loads_and_is_not_overwritten(rerun, out
     assert rerun(update=True)[0] == {}
 
 
-@pytest.mark.slow
-def test_another_version_gets_the_weaker_check_and_says_so(rerun, monkeypatch):
-    monkeypatch.setattr(record, "engine", lambda: "another")
-    with pytest.raises(FileExistsError, match="stream.relaxation_time differs"):
-        rerun(stream=dj.Refresh(STATES, 3))
-    with pytest.warns(DepjaxWarning, match="another version of depjax or JAX.*weaker check"):
-        work, _ = rerun(methods={"a": sgd(0.1, 0.2, 0.3), "b": B})
-    assert 200 < work["a"] < 300 and work["b"] < 100, "only the new value, and short replays"
+def test_a_late_edit_is_refused_and_then_recomputed_or_trusted(tmp_path):
+    def run(cut, samples=6000, **options):
+        def schedule(count):
+            return jnp.where(count < 5000, 0.1, 0.1 / cut)
+
+        problem = dj.Problem(lambda w, x: (w - x) ** 2 / 2, 0.0)
+        parts = problem, dj.IID([-1.0, 1.0]), {"a": dj.sgd(schedule)}, {"w": dj.theory.Parameters()}
+        return dj.sweep(*parts, seeds=2, samples=samples, **options)
+
+    out = tmp_path / "out.nc"
+    first = run(1, out=out)
+    with pytest.raises(FileExistsError, match="methods.a differs.*--update.*--trust"):
+        run(100, out=out)
+    trusted = run(100, 6100, out=out, trust=True)
+    assert "methods.a differs" in json.loads(trusted.attrs["trusted"])["a"]
+    moved = trusted["a"]["w"].sel(samples=6100) - first["a"]["w"].sel(samples=6000)
+    assert abs(moved).max() < 0.1, "it went on from the saved point, with the small step"
+    assert "trusted" in run(100, 6200, out=out).attrs, "later calls need no flag, and remember"
+    updated = run(10, 6200, out=out, update=True)
+    xr.testing.assert_identical(updated, run(10, 6200))
 
 
-@pytest.mark.slow
-def test_the_replay_catches_what_a_description_cannot(tmp_path, monkeypatch):
-    def run(scale, **options):
-        problem = dj.Problem(lambda w, x: scale * ((w - x) ** 2).sum(), np.zeros(8))
-        dj.sweep(
-            **experiment(problem=problem, methods={"a": A}, **options), out=tmp_path / "out.nc"
-        )
+def test_trust_does_not_cover_a_change_that_the_description_shows(rerun):
+    with pytest.raises(FileExistsError, match="stream.relaxation_time differs") as refusal:
+        rerun(stream=dj.Refresh(STATES, 3), trust=True)
+    assert "--trust" not in str(refusal.value)
 
-    run(0.5)
-    monkeypatch.setattr(record, "engine", lambda: "another")
-    for samples in (100, 200):
-        with pytest.raises(FileExistsError, match="methods.a no longer gives its saved readings"):
-            run(0.51, samples=samples)
+
+def test_a_state_that_does_not_fit_is_refused_even_on_trust(tmp_path):
+    def run(size, **options):
+        class Own:
+            def init(self, problem, params, sample):
+                return jnp.zeros(size)
+
+            def step(self, problem, key, params, state, sample):
+                return params - 0.1 * state.sum(), state + 1
+
+        dj.sweep(**experiment(methods={"a": Own()}) | options, out=tmp_path / "out.nc")
+
+    run(2)
+    before = listing(tmp_path)
+    with pytest.raises(ValueError, match="has other arrays.*--update"):
+        run(3, samples=200, trust=True)
+    assert listing(tmp_path) == before
+
+
+def test_a_callback_cannot_be_compared(tmp_path):
+    def gradient(w, x):
+        return jax.pure_callback(np.sign, w, w, vmap_method="broadcast_all")
+
+    def run(**options):
+        problem = dj.Problem(gradient=gradient, init=np.ones(8))
+        changes = {"problem": problem, "measures": {"w": dj.theory.Parameters()}, "samples": 3}
+        STEPS.clear()
+        dj.sweep(**experiment(**changes), out=tmp_path / "out.nc", **options)
+        return sum(STEPS.values())
+
+    work = run()
+    with pytest.raises(FileExistsError, match="calls pure_callback.*--trust"):
+        run()
+    assert (run(trust=True), run(update=True)) == (0, work) and work > 0
+
+
+def test_declaring_a_direction_computes_nothing(rerun, out):
+    assert rerun(measures={"f": dj.theory.Maximize(dj.Objective())})[0] == {}
+    assert dj.load_result(out)["a"]["f"].attrs["direction"] == "maximize"
 
 
 def damaged(content, rng):
@@ -255,7 +365,7 @@ def test_a_damaged_result_never_loads(out):
             dj.load_result(out)
 
 
-@pytest.mark.parametrize("pattern", ["out.nc", "*/plan.json", "*/*.npz"])
+@pytest.mark.parametrize("pattern", ["out.nc", "*/*.npz"])
 @pytest.mark.slow
 def test_damage_to_any_file_is_repaired_with_a_warning(finished, tmp_path, pattern):
     fresh, rng = dj.sweep(**experiment(samples=125)), np.random.default_rng(1)
@@ -267,15 +377,6 @@ def test_damage_to_any_file_is_repaired_with_a_warning(finished, tmp_path, patte
             xr.testing.assert_equal(
                 dj.sweep(**experiment(samples=125), out=folder / "out.nc"), fresh
             )
-
-
-def test_one_changed_digit_in_both_copies_of_the_plan_is_seen(rerun, out):
-    for path in out.parent.glob("*/plan.json*"):
-        plan = json.loads(path.read_text())
-        plan["blocks"][0]["cells"][0][0] += 1
-        path.write_text(json.dumps(plan))
-    with pytest.warns(DepjaxWarning, match="plan.json is damaged|starts anew"):
-        assert rerun(samples=200)[0] == {"a": 800, "b": 800}
 
 
 def test_a_damaged_result_without_state_says_what_is_left(rerun, out):

@@ -7,15 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import psutil
 import pytest
 import xarray as xr
 
 import depjax as dj
 from depjax.base import DepjaxWarning, Horizon
-from depjax.sweeps import machine, stages
 from depjax.sweeps.experiment import make_experiment
-from depjax.sweeps.fingerprint import Hasher
-from depjax.sweeps.jobs import make_jobs
+from depjax.sweeps.saved.signature import observe
 from depjax.theory import Parameters
 
 PROBLEM = dj.QuarticBox()
@@ -89,21 +88,27 @@ def test_a_cell_does_not_depend_on_the_grid_the_seeds_or_the_checkpoints(monkeyp
     other = dj.sweep(PROBLEM, *one, seeds=1, samples=1000, seed=1)["psgd"]
     assert other["g"][0, -1] != alone["g"][0, -1]
 
-    real = machine.LocalMachine.__init__
-
-    def cramped(self, jobs):
-        real(self, jobs)
-        self.workers, self.block_memory = 2, 2 * jobs[0].program.cell_bytes
-
-    monkeypatch.setattr(machine.LocalMachine, "__init__", cramped)
+    free = psutil.virtual_memory()._replace(available=10**5)  # room for a few cells in a block
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: free)
     blocks = dj.sweep(PROBLEM, stream, methods, measures, seeds=5, samples=1000)["psgd"].dataset
     xr.testing.assert_allclose(blocks, grid, atol=1e-5)
 
 
-def test_new_constants_data_and_horizons_do_not_recompile(monkeypatch):
-    compiled, real = [], stages._compile
-    monkeypatch.setattr(stages, "_compile", lambda *a: compiled.append(1) or real(*a))
+@pytest.fixture
+def compiled():
+    """One entry for each program that XLA is asked for."""
+    found = []
 
+    def listen(event, seconds, **_):
+        if event.endswith("backend_compile_duration"):
+            found.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield found
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_new_constants_data_and_horizons_do_not_recompile(compiled):
     def run(scale, samples):
         def loss(w, x):
             return 0.75 * squared(w, x)
@@ -144,11 +149,11 @@ def test_a_chain_and_a_counter_are_not_repeated_along_axes_that_they_ignore():
     experiment = make_experiment(
         PROBLEM, stream, psgd(dj.Axis("c", [1.0, 2.0])), POINT, 5, 10, None, 0
     )
-    program = make_jobs(experiment, Hasher())[0].program
-    shapes = {name: program.arrays[name].grid_shape([5, 3, 2]) for name in program.carry}
-    assert shapes[stages.Name("params")] == (5, 3, 2, 8)
-    assert shapes[stages.Name("stream")] == (5, 3, 1)
-    assert shapes[stages.Name("method")] == (1, 1, 1), "the optimizer's count"
+    (program,), _ = observe(experiment)
+    shapes = {str(name): program.slots[name].grid_shape([5, 3, 2]) for name in program.carry}
+    assert shapes["params.0"] == (5, 3, 2, 8)
+    assert shapes["stream.0"] == (5, 3, 1)
+    assert shapes["method.0"] == (1, 1, 1), "the optimizer's count"
 
 
 def test_a_diverged_cell_is_flagged_and_leaves_its_neighbours_alone():
@@ -163,6 +168,73 @@ def test_a_diverged_cell_is_flagged_and_leaves_its_neighbours_alone():
         assert not np.isnan(node[name]).any()
         assert np.isfinite(node[name].sel(rate=0.01)).all()
         assert np.isposinf(node[name].sel(rate=10.0, samples=100).mean("seed"))
+
+
+def test_a_diverged_run_reads_the_worst_of_a_maximised_measure():
+    def reward(problem, law, w):
+        return jnp.exp(-((w - 2) ** 2))
+
+    measures = {
+        "reward": dj.theory.Maximize(reward),
+        "outside": dj.theory.Maximize(dj.theory.BestCheckpoint(reward)),
+        "inside": dj.theory.BestCheckpoint(dj.theory.Maximize(reward)),
+        "plain": reward,
+    }
+    methods = {"a": dj.Gradient(dj.sgd, learning_rate=dj.Axis("c", [0.1, 1e4], tune=False))}
+    with pytest.warns(DepjaxWarning, match="1 of 2 runs diverged"):
+        result = dj.sweep(
+            dj.Problem(squared, 0.0), dj.IID([3.0]), methods, measures, seeds=1, samples=50
+        )
+    good, bad = (result["a"].dataset.sel(seed=0, c=c) for c in (0.1, 1e4))
+    for name in ("outside", "inside"):
+        np.testing.assert_array_equal(good[name], np.maximum.accumulate(good["reward"].values))
+    assert [bad[name].values[-1] for name in measures] == [-np.inf] * 3 + [np.inf]
+    assert [good[name].attrs.get("direction") for name in measures] == ["maximize"] * 3 + [None]
+    assert result["a"].attrs["method_axes"] == "[]"
+
+
+def test_a_reading_in_doubt_is_withheld_and_is_no_divergence():
+    class Doubtful(dj.base.Measure):
+        def certify(self, problem, law, w):
+            return dj.base.Reading(w, jnp.where((w > 1) & (w < 2), w, 0))
+
+        def explain(self, doubt):
+            return f"it was at {doubt:g}"
+
+    parts = dj.Problem(squared, 0.0), dj.IID([3.0]), {"a": dj.sgd(0.5)}, {"w": Doubtful()}
+    with pytest.warns(DepjaxWarning, match="'w' are withheld as NaN: it was at 1.5"):
+        node = dj.sweep(*parts, seeds=1, samples=2)["a"]
+    np.testing.assert_array_equal(node["w"], [[np.nan, 2.25]])
+    assert node["w"].attrs["withheld"] == "it was at 1.5" and not node["diverged"].any()
+
+
+def test_late_small_steps_are_kept_in_float32_and_across_a_resume(tmp_path):
+    """With steps 1/t the iterate is the mean of the samples, which float64 computes exactly."""
+    values = 100 + np.random.default_rng(0).normal(size=64).astype(np.float32)
+    methods = {"a": dj.Gradient(dj.sgd, learning_rate=dj.optim.InversePower(1.0, 1.0))}
+    parts = dj.Problem(squared, 0.0), dj.streams.Recorded(np.sort(values)), methods, POINT
+    dj.sweep(*parts, seeds=1, samples=500_001, out=tmp_path / "out.nc")
+    resumed = dj.sweep(*parts, seeds=1, samples=10**6, out=tmp_path / "out.nc")
+    assert abs(resumed["a"]["point"].values[0, -1] - values.mean(dtype=float)) < 2e-5
+    xr.testing.assert_identical(resumed, dj.sweep(*parts, seeds=1, samples=10**6))
+
+
+def test_debug_nans_reaches_the_threads():
+    problem = dj.Problem(lambda w, x: jnp.sqrt(w - x), 0.0)
+    with jax.debug_nans(), pytest.raises(FloatingPointError, match="nan"):
+        dj.sweep(problem, dj.IID([1.0]), psgd(0.1), POINT, seeds=1, samples=3)
+
+
+def test_a_dry_run_has_the_shape_and_the_fingerprints_of_the_real_one():
+    class Knowing(Echo):
+        def step(self, problem, key, params, state, sample):
+            return params - problem.gradient(params, sample) / (9 * problem.smoothness), state
+
+    parts = PROBLEM, dj.IID(PROBLEM.states), psgd(dj.Axis("c", [0.1, 1.0])) | {"b": Knowing()}
+    empty, real = (f(*parts, POINT, seeds=2, samples=5) for f in (dj.sweeps.dry_run, dj.sweep))
+    assert empty.attrs["fingerprints"] == real.attrs["fingerprints"]
+    assert empty["psgd"]["point"].isnull().all() and empty["psgd"].sizes == real["psgd"].sizes
+    assert ["problem.smoothness" in empty[k].attrs["reads"] for k in empty] == [False, True]
 
 
 def test_batches_count_their_samples_and_sizes_are_looped_over():
@@ -356,13 +428,13 @@ def test_bad_arguments_are_refused_by_name(changes, message):
 def test_several_devices_give_the_result_of_one(tmp_path):
     program = f"""
 import depjax as dj
-from depjax.sweeps import machine
-used, advance = set(), machine.advance_block
+from depjax.sweeps import run
+used, advance = set(), run.advance
 def spy(*arguments):
     progress = advance(*arguments)
     used.update(next(iter(progress.carry.values())).devices())
     return progress
-machine.advance_block = spy
+run.advance = spy
 problem = dj.QuarticBox()
 methods = {{"psgd": dj.Gradient(dj.sgd, learning_rate=dj.InverseSqrt(0.3))}}
 dj.sweep(problem, dj.IID(problem.states), methods, {{"point": dj.theory.Parameters()}},

@@ -1,50 +1,46 @@
-"""What a result and a plan say of their experiment: its size, description and fingerprints."""
+"""Taking the record of an experiment: its description, and the fingerprints of its traces.
+
+Stored work is matched by these fingerprints, so a change to how they are taken makes every saved
+run ask for `--trust`.
+"""
 
 import collections
-import json
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from depjax.base import Axis, Horizon, trees
+from depjax.base.resources import collector_paused
 from depjax.base.tracing import equations
 from depjax.loop.cell import Cell
 from depjax.loop.keys import Use
 from depjax.streams.sampling import as_block_stream, chunk_noise
 from depjax.sweeps.experiment import Experiment
-from depjax.sweeps.fingerprint import Hasher, digest, engine, unseen
-from depjax.sweeps.identity import describe, label_keys
-from depjax.sweeps.jobs import Job, is_number
-from depjax.sweeps.program import RUN
-from depjax.sweeps.stages import Name
+from depjax.sweeps.fingerprint import Hasher, digest, unseen
+from depjax.sweeps.program import RUN, Groups, Program, is_argument, observing, trace_programs
+from depjax.sweeps.saved.description import Json, describe, label_keys
+from depjax.sweeps.saved.record import Record
+from depjax.sweeps.trace import Name
 
 SMALL_ARRAY = 4096
 """Up to this size, an argument counts as the run rounds it."""
 
 
-class Record(NamedTuple):
-    """All that a run depends on. Version 1 files have no fingerprints."""
-
-    seeds: int
-    samples: int
-    identity: dict[str, Any]
-    fingerprints: dict[str, Any] | None
-
-    @classmethod
-    def of_result(cls, attrs: Mapping[Any, Any]) -> "Record":
-        """The record in a result's attributes."""
-        texts = attrs["identity"], attrs.get("fingerprints", "null")
-        return cls(int(attrs["seeds"]), int(attrs["samples"]), *map(json.loads, texts))
-
-    def attrs(self) -> dict[str, Any]:
-        """The same as attributes."""
-        return {k: v if isinstance(v, int) else json.dumps(v) for k, v in self._asdict().items()}
+@collector_paused()
+def observe(experiment: Experiment) -> tuple[list[Program], Record]:
+    """Check and trace the user's code, and record what would run."""
+    hasher = Hasher()
+    description = _identity(experiment, hasher)
+    experiment.check_values()
+    with observing(experiment):
+        programs = trace_programs(experiment, hasher)
+        fingerprints = _fingerprints(programs)
+    return programs, Record(experiment.seeds, experiment.samples, description, fingerprints)
 
 
-def identity(experiment: Experiment, hasher: Hasher) -> dict[str, Any]:
+def _identity(experiment: Experiment, hasher: Hasher) -> dict[str, Json]:
     """The readable description. Take it before the user's code runs, which may keep counters."""
     cell = next(iter(experiment.cells.values()))
     parts = {
@@ -61,24 +57,24 @@ def identity(experiment: Experiment, hasher: Hasher) -> dict[str, Any]:
     return describe(parts | experiment.settings.recorded(), hasher)
 
 
-def place_of(job: Job) -> dict[str, str]:
-    """The label key of the job's value on each looped axis."""
-    axes = job.experiment.axes(job.label)
-    return {name: label_keys(axes[name].labels)[index] for name, index in job.looped.items()}
+def _place_of(program: Program) -> dict[str, str]:
+    """The label key of the program's value on each looped axis."""
+    axes = program.experiment.axes(program.label)
+    return {name: label_keys(axes[name].labels)[index] for name, index in program.looped.items()}
 
 
-def fingerprints(jobs: list[Job]) -> dict[str, Any]:
-    """Those of each job, and of the parts that all methods share. Call it while `observing`."""
-    experiment, methods = jobs[0].experiment, collections.defaultdict(list)
+def _fingerprints(programs: list[Program]) -> dict[str, Json]:
+    """The fingerprints of each program, and of the parts that all methods share."""
+    experiment, methods = programs[0].experiment, collections.defaultdict(list)
     probed: dict[str, dict[str, str | None]] = {}
-    for job in jobs:
-        own = experiment.own_axes(job.label)
-        place = repr({name: key for name, key in place_of(job).items() if name not in own})
-        traced = _Traced(job)
+    for program in programs:
+        own = experiment.own_axes(program.label)
+        place = repr({name: key for name, key in _place_of(program).items() if name not in own})
+        traced = _Traced(program)
         if place not in probed:
             probed[place] = traced.shared_parts()
         shared = {part: probed[place][part] for part in ("problem", "stream")}
-        methods[job.label].append({"at": place_of(job)} | shared | traced.own_parts())
+        methods[program.label].append({"at": _place_of(program)} | shared | traced.own_parts())
 
     def overall(part: str) -> str | None:
         found = sorted(
@@ -87,33 +83,32 @@ def fingerprints(jobs: list[Job]) -> dict[str, Any]:
         return digest(found) if all(one for _, one, _ in found) else None
 
     return {
-        "engine": engine(),
         "seed": experiment.seed,
         "problem": overall("problem"),
         "stream": overall("stream"),
-        "measures": {name: overall(f"measures.{name}") for name in jobs[0].cell.measures},
+        "measures": {name: overall(f"measures.{name}") for name in programs[0].cell.measures},
         "methods": dict(methods),
-        "lengthens": jobs[0].references.may_lengthen,
+        "lengthens": True,
     }
 
 
-def program_of(job: Job) -> str:
-    """One fingerprint of all that a job runs."""
-    return _Traced(job).own_parts()["whole"]
+def fingerprint_of(program: Program) -> str:
+    """One fingerprint of all that a program runs."""
+    return _Traced(program).own_parts()["whole"]
 
 
 class _Traced:
-    """A job's traces, with its arguments standing by their values and an axis by its name."""
+    """A program's traces, with its arguments standing by their values and an axis by its name."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._program, cell = job, job.program, job.cell
+    def __init__(self, program: Program) -> None:
+        self._program, cell = program, program.cell
         parts = {"problem": cell.problem, "stream": cell.stream, "method": cell.method}
         parts |= {f"measures.{name}": rule for name, rule in sorted(cell.measures.items())}
-        owners = [k for k, part in parts.items() for x in jax.tree.leaves(part) if is_number(x)]
+        owners = [k for k, part in parts.items() for x in jax.tree.leaves(part) if is_argument(x)]
         self._known: dict[Name, str] = {}
-        self._values: dict[str, list[Any]] = {owner: [] for owner in parts}
-        for position, (owner, leaf) in enumerate(zip(owners, job.numbers, strict=True)):
-            name, value = Name("arguments", "", position), job.values[position]
+        self._values: dict[str, list[Json]] = {owner: [] for owner in parts}
+        for position, (owner, leaf) in enumerate(zip(owners, program.arguments, strict=True)):
+            name, value = Name("arguments", "", position), program.values[position]
             if isinstance(leaf, Axis):
                 self._known[name] = f"{owner} {leaf.name} {len(self._values[owner])}"
                 texts = (self._text(one, name) for one in value)
@@ -121,22 +116,22 @@ class _Traced:
             else:
                 self._known[name] = "T" if isinstance(leaf, Horizon) else self._text(value, name)
 
-    def _text(self, value: Any, name: Name) -> str:
+    def _text(self, value: np.ndarray | Array, name: Name) -> str:
         if value.size <= SMALL_ARRAY and not trees.is_key(value):
-            value = np.asarray(value, self._program.arrays[name].model.dtype)
+            value = np.asarray(value, self._program.slots[name].model.dtype)
             if not value.ndim:
                 return f"{value.dtype} {value!s}"
-        return self._job.hasher.array(value)
+        return self._program.hasher.array(value)
 
     def _outputs(self, stage: str, **chained: Mapping[Name, str]) -> dict[Name, str]:
         known = self._known | {name: x for part in chained.values() for name, x in part.items()}
-        return self._program.traces[stage].fingerprints(self._job.hasher, known)
+        return self._program.traces[stage].fingerprints(self._program.hasher, known)
 
     def _batch_rule(self, name: str) -> int:
         """`extra_samples` runs on the host. At so large a count it shows nine digits."""
-        return self._job.cell.measures[name].extra_samples(2**62)
+        return self._program.cell.measures[name].extra_samples(2**62)
 
-    def own_parts(self) -> dict[str, Any]:
+    def own_parts(self) -> dict[str, Json]:
         """The fingerprints of the run without its measures, of each measure, and of the whole."""
         found = {
             stage: self._outputs(stage) for stage in ("begin", "reference", "prepare", "points")
@@ -145,8 +140,8 @@ class _Traced:
         found["step"] = self._outputs("step", rows=rows)
         found["read"] = self._outputs("read", points=found["points"], reference=found["reference"])
 
-        def part(stages: Iterable[str], is_in: Callable[[Name], bool]) -> list[Any]:
-            arrays = self._program.arrays
+        def part(stages: Iterable[str], is_in: Callable[[Name], bool]) -> list[Json]:
+            arrays = self._program.slots
             return [
                 (stage, name, x, arrays[name].model.shape, str(arrays[name].model.dtype))
                 for stage in stages
@@ -160,17 +155,19 @@ class _Traced:
             return digest(own, self._batch_rule(owner))
 
         run = part(("begin", "prepare", "step"), lambda name: name.group in (*RUN, "example"))
-        measures = {name: measure(name) for name in self._job.cell.measures}
+        measures = {name: measure(name) for name in self._program.cell.measures}
         return {
-            "run": digest(run, self._job.cell.batch_size),
+            "run": digest(run, self._program.cell.batch_size),
             "measures": measures,
             "whole": digest(part(found, lambda name: True), sorted(measures.values())),
             "values": {owner: tables for owner, tables in self._values.items() if tables},
             "unseen": sorted(self._program.unseen),
+            "axes": list(self._program.axes),
+            "reads_horizon": any(isinstance(x, Horizon) for x in self._program.arguments),
         }
 
     def shared_parts(self) -> dict[str, str | None]:
-        """Those of the problem, the stream and the measures apart from any method, or else None."""
+        """The fingerprints of the problem, the stream and the measures apart from any method."""
         params = self._program.shapes["params"]
         parts: dict[str, str | None] = {"problem": None}
         parts["stream"], shapes = self._probe(_probe_stream, params=params)
@@ -179,7 +176,7 @@ class _Traced:
                 _probe_problem, params=params, sample=shapes["sample"]
             )
         read = self._outputs("read", reference=self._outputs("reference"))
-        for owner, rule in self._job.cell.measures.items():
+        for owner, rule in self._program.cell.measures.items():
             own = [x for name, x in read.items() if name[:2] == ("readings", owner)]
             is_seen = not (rule.reads_state or self._program.unseen)
             parts[f"measures.{owner}"] = digest(own, self._batch_rule(owner)) if is_seen else None
@@ -188,17 +185,21 @@ class _Traced:
         }
         return parts | axes
 
-    def _probe(self, function: Any, **groups: PyTree) -> tuple[str | None, dict[str, PyTree]]:
+    def _probe(
+        self, function: Callable[..., Groups], **groups: PyTree
+    ) -> tuple[str | None, Groups]:
         try:
             traced, shapes = self._program.trace(function, **groups)
         except Exception:  # the run itself was traced, so it does not call the part in this way
             return None, {}
-        outputs = traced.fingerprints(self._job.hasher, self._known)
+        outputs = traced.fingerprints(self._program.hasher, self._known)
         is_seen = not unseen(equations(traced.closed.jaxpr))
-        return digest(list(outputs.items()), self._job.cell.batch_size) if is_seen else None, shapes
+        return digest(
+            list(outputs.items()), self._program.cell.batch_size
+        ) if is_seen else None, shapes
 
 
-def _probe_stream(cell: Cell, keys: Any, params: PyTree) -> dict[str, PyTree]:
+def _probe_stream(cell: Cell, keys: PRNGKeyArray, params: PyTree) -> Groups:
     stream = as_block_stream(cell.source)
     noise = trees.row(chunk_noise(stream, keys[Use.STREAM], np.int32(0)), 0)
     first = stream.init(keys[Use.STREAM_START])
@@ -206,7 +207,7 @@ def _probe_stream(cell: Cell, keys: Any, params: PyTree) -> dict[str, PyTree]:
     return {"first": first, "sample": sample, "state": state}
 
 
-def _probe_problem(cell: Cell, keys: Any, params: PyTree, sample: PyTree) -> dict[str, PyTree]:
+def _probe_problem(cell: Cell, keys: PRNGKeyArray, params: PyTree, sample: PyTree) -> Groups:
     problem = cell.problem
     return {
         "start": problem.initial(keys[Use.START]),

@@ -1,6 +1,6 @@
 """A readable description of an experiment: its components, numbers and arrays, but not its code.
 
-It names the part that changed, and stands in where fingerprints cannot be compared.
+It lets a refusal name the part that changed. Whether work is reused depends on fingerprints.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ import json
 import re
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,10 @@ import numpy as np
 from depjax.base import Axis
 from depjax.sweeps.fingerprint import Hasher
 
-_PACKAGE = str(Path(__file__).parents[1])
+Json = Any
+"""Numbers, text and None, in lists and in dictionaries."""
+
+_PACKAGE = str(Path(__file__).parents[2])
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -36,12 +39,12 @@ def is_user_module(name: str | None) -> bool:
     return not file.startswith((_PACKAGE, *_INSTALLED)) and "site-packages" not in file
 
 
-def digest(description: Any) -> str:
+def checksum(description: Json) -> str:
     """The SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
 
 
-def describe(value: Any, hasher: Hasher | None = None) -> Any:
+def describe(value: object, hasher: Hasher | None = None) -> Json:
     """Turn components into JSON: numbers as they are, arrays as hashes and code as its name.
 
     A built-in component counts by its name and public fields, so that a later release, with other
@@ -55,7 +58,7 @@ class _Describer:
         self._hasher = hasher
         self._seen: dict[int, tuple[Any, Any]] = {}
 
-    def describe(self, value: Any) -> Any:
+    def describe(self, value: object) -> Json:
         if isinstance(value, jax.core.Tracer):
             return "traced"
         if isinstance(value, np.generic):
@@ -69,7 +72,7 @@ class _Describer:
             self._seen[id(value)] = value, self._describe_new(value)
         return self._seen[id(value)][1]
 
-    def _describe_new(self, value: Any) -> Any:
+    def _describe_new(self, value: Any) -> Json:
         if isinstance(value, np.ndarray | jax.Array):
             return self._hasher.array(value)
         if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
@@ -82,7 +85,7 @@ class _Describer:
         if isinstance(value, list | tuple):
             return [self.describe(item) for item in value]
         if isinstance(value, set | frozenset):
-            return sorted(digest(self.describe(item)) for item in value)
+            return sorted(checksum(self.describe(item)) for item in value)
         if isinstance(value, functools.partial):
             return self.describe([value.func, value.args, value.keywords])
         if inspect.ismethod(value):
@@ -104,7 +107,7 @@ class _Describer:
     def _each(self, items: Mapping[Any, Any]) -> dict[str, Any]:
         return {str(key): self.describe(item) for key, item in items.items()}
 
-    def _instance(self, value: Any) -> Any:
+    def _instance(self, value: Any) -> Json:
         kind = type(value)
         is_users = is_user_module(kind.__module__)
         if dataclasses.is_dataclass(value):
@@ -128,7 +131,7 @@ class _Describer:
         )
 
 
-def label_keys(labels: Any) -> list[str]:
+def label_keys(labels: Iterable[object]) -> list[str]:
     """A text for each label of an axis, the same from the label as from its description."""
     keys: dict[str, None] = {}
     for label in labels:
@@ -139,7 +142,7 @@ def label_keys(labels: Any) -> list[str]:
     return list(keys)
 
 
-def axes_in(description: Any) -> dict[str, list[str]]:
+def axes_in(description: Json) -> dict[str, list[str]]:
     """The label keys of each axis in a description."""
     if isinstance(description, dict):
         own = (
@@ -152,33 +155,36 @@ def axes_in(description: Any) -> dict[str, list[str]]:
     return {name: labels for part in parts for name, labels in part.items()}
 
 
-def first_difference(old: Any, new: Any, path: str = "", shared_values: bool = False) -> str:
+def first_difference(
+    old: Json, new: Json, path: str = "", shared_values: bool = False, shared_fields: bool = False
+) -> str:
     """The dotted name of the first entry in which two descriptions differ, or else "".
 
-    With `shared_values`, a value that only one of two axes has is no difference.
+    With `shared_values`, a value that only one of two axes has is no difference. With
+    `shared_fields`, neither is a field that only one of two components has.
     """
     if old == new or _may_be_the_same_code(old, new) or _may_be_the_same_code(new, old):
         return ""
-    here = path or "the description"
     if shared_values and _is_axis(old) and _is_axis(new) and old["axis"] == new["axis"]:
-        old, new = (
-            dict(zip(label_keys(x["labels"]), x["values"], strict=True)) for x in (old, new)
-        )
+        old = dict(zip(label_keys(old["labels"]), old["values"], strict=True))
+        new = dict(zip(label_keys(new["labels"]), new["values"], strict=True))
         pairs = [(old[key], new[key], path) for key in old if key in new]
     elif isinstance(old, dict) and isinstance(new, dict):
-        pairs = [(old.get(k), new.get(k), f"{path}.{k}".lstrip(".")) for k in {**new, **old}]
+        keys = [key for key in new if key in old] if shared_fields else list(new | old)
+        pairs = [(old.get(key), new.get(key), f"{path}.{key}".lstrip(".")) for key in keys]
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         pairs = [(a, b, path) for a, b in zip(old, new, strict=True)]
     else:
-        return here
-    return next(filter(None, (first_difference(*pair, shared_values) for pair in pairs)), "")
+        return path or "the description"
+    found = (first_difference(*pair, shared_values, shared_fields) for pair in pairs)
+    return next(filter(None, found), "")
 
 
-def _is_axis(description: Any) -> bool:
+def _is_axis(description: Json) -> bool:
     return isinstance(description, dict) and description.keys() == {"axis", "labels", "values"}
 
 
-def _may_be_the_same_code(old: Any, new: Any) -> bool:
+def _may_be_the_same_code(old: Json, new: Json) -> bool:
     """Version 1 has no package before a function's name, and has `{name: hash}` for user code."""
     if isinstance(old, str) and isinstance(new, str):
         return bool(re.fullmatch(rf"\w+:{re.escape(old)}", new))

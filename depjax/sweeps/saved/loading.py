@@ -1,4 +1,4 @@
-"""Reading a result's file, which needs no JAX."""
+"""Reading a result's file, which needs no JAX, or the readings of a sweep that has not finished."""
 
 from __future__ import annotations
 
@@ -8,24 +8,29 @@ from typing import TYPE_CHECKING
 from depjax.base.files import HDF5_SIGNATURE, seal_holds
 from depjax.base.imports import deferred
 from depjax.base.resources import available_memory
+from depjax.base.store import Store
+from depjax.sweeps.saved import FORMAT_VERSION
 
 if TYPE_CHECKING:
     import xarray as xr
 else:
     xr = deferred("xarray")
 
-FORMAT_VERSION = 2
-
 
 class DamagedResult(ValueError):
     """A result file whose bytes are not those that were written."""
 
 
-def load_result(path: str | Path) -> xr.DataTree:
+def load_result(path: str | Path, partial: bool = False) -> xr.DataTree:
     """Read a result file into memory. This runs no code from the file.
 
     `xarray.open_datatree` opens the same file; this also checks its kind, its format version and
     its checksum. A file that xarray has saved again has no checksum, and loads as it is.
+
+    Args:
+        path: The `out` of a sweep.
+        partial: If that sweep is still running or was interrupted, return its readings so far.
+            The tree then has the attribute `partial`, and readings that are still to come are NaN.
 
     Examples:
         >>> import depjax as dj
@@ -37,6 +42,22 @@ def load_result(path: str | Path) -> xr.DataTree:
         ['psgd']
     """
     path = Path(path)
+    if (partial or not path.exists()) and Store.beside(path).folder.is_dir():
+        from depjax.sweeps.saved.store import readings_so_far  # this loads JAX
+
+        if (so_far := readings_so_far(path)) is not None:
+            if partial:
+                return so_far
+            raise FileNotFoundError(
+                f"{path} does not exist yet, because its sweep was interrupted or is still running"
+                ". Run the sweep again to finish it, or see its readings so far with --partial "
+                "(partial=True in Python)"
+            )
+    return read_result(path)
+
+
+def read_result(path: Path) -> xr.DataTree:
+    """A finished result, after the checks that `load_result` describes."""
     with path.open("rb") as file:
         head = file.read(len(HDF5_SIGNATURE))
     if not head:
@@ -65,7 +86,7 @@ def load_result(path: str | Path) -> xr.DataTree:
 
 
 def _damaged(path: Path, cause: str) -> DamagedResult:
-    state = path.with_name(f"{path.name}.state")
+    state = Store.beside(path).folder
     rescue = (
         f"running its sweep again rebuilds it from {state}"
         if any(state.glob("*.npz"))

@@ -1,0 +1,67 @@
+"""A method that tells of each step that it takes, and that can press Ctrl-C in the middle."""
+
+import collections
+import contextlib
+import os
+import signal
+import threading
+import time
+
+import equinox as eqx
+import jax
+import pytest
+
+import depjax as dj
+
+STEPS = collections.Counter()
+"""The steps taken so far, summed over the cells, for each method's name."""
+_lock, _ctrl_c = threading.Lock(), {"at": None, "seen": threading.Event()}
+
+
+class Watched(dj.base.Method):
+    """SGD with a step of c/√t. A debug callback changes no number, and so no fingerprint."""
+
+    name: str = eqx.field(static=True)
+    c: float
+
+    def init(self, problem, params, sample):
+        return 0
+
+    def step(self, problem, key, params, count, sample):
+        jax.debug.callback(lambda count, _: _tell(self.name, count), count, params)
+        rate = self.c / (count + 1.0) ** 0.5
+        moved = params - rate * problem.gradient(params, sample)
+        return problem.regularizer.prox(moved, rate), count + 1
+
+
+def _tell(name, count):
+    with _lock:
+        STEPS[name] += 1
+        if _ctrl_c["at"] == (name, int(count)):
+            _ctrl_c["at"] = None
+            os.kill(os.getpid(), signal.SIGINT)
+            _ctrl_c["seen"].wait(30)
+            time.sleep(1)  # longer than a turn, so the block pauses when this call returns
+
+
+@contextlib.contextmanager
+def ctrl_c_at(name, step):
+    """Interrupt the sweep inside when the method of this name first takes this step."""
+
+    def interrupt(*_):
+        _ctrl_c["seen"].set()
+        raise KeyboardInterrupt
+
+    _ctrl_c.update(at=(name, step), seen=threading.Event())
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        _ctrl_c["at"] = None
+
+
+def listing(folder):
+    """Every file and folder below `folder`, with the bytes of each file."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
