@@ -83,5 +83,6 @@ nav:
       - api/plots.md
       - api/learn.md
       - api/io.md
+      - api/config.md
       - api/testing.md
       - api/base.md

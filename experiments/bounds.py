@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 
 import depjax as dj
 from depjax import analysis, plots, theory
+from depjax.config import Config
 from depjax.config.experiment import build
 from depjax.experiments.common import load, run_script, save_numbers
-from depjax.io import Config
 
 BLUE, ORANGE, GREEN, PINK, GREY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#555555"
 Curves = dict[str, tuple[xr.DataArray, np.ndarray]]

@@ -10,7 +10,7 @@ import xarray as xr
 from depjax.analysis import Table, fit_rate, format_estimate
 from depjax.base.files import write_outputs
 from depjax.cli.reproduce import write_figure
-from depjax.io import Config, load_config
+from depjax.config import Config, load_config
 
 
 def load(name: str, quick: bool, overrides: Sequence[str] = ()) -> Config:

@@ -10,8 +10,8 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from depjax import analysis, plots
+from depjax.config import Config
 from depjax.experiments.common import load, run_script, save_numbers, slope_note
-from depjax.io import Config
 
 Methods = dict[str, xr.Dataset]
 ERROR = r"stationarity  $\mathrm{E}\,\|\nabla\varphi_{1/\hat\rho}(\theta_{%s})\|$"

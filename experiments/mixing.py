@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 
 import depjax as dj
 from depjax import analysis, plots
+from depjax.config import Config
 from depjax.experiments.common import load, run_script, save_numbers
-from depjax.io import Config
 
 ERROR = r"squared stationarity  $\mathrm{E}\,\|\nabla\varphi_{1/\hat\rho}\|^2$"
 TUNED = "random iterate, tuned c"

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 
 from depjax import analysis, plots, theory
 from depjax.base.axis import find_axes, select
+from depjax.config import Config
 from depjax.config.experiment import build
 from depjax.experiments.common import load, run_script, save_numbers
-from depjax.io import Config
 
 TITLES = {"none": "Unconstrained", "ball": "On a ball", "l1": r"With an $\ell_1$ penalty"}
 COLORS = ["#D55E00", "#009E73", "#0072B2"]

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from depjax import analysis, plots
 from depjax.base import BlockStream, DepjaxWarning
 from depjax.base.axis import find_axes, select
-from depjax.io import Config
+from depjax.config import Config
 from depjax.streams import Recorded, sample
 
 

@@ -11,9 +11,9 @@ import xarray as xr
 
 import depjax as dj
 from depjax import analysis
+from depjax.config import Config
 from depjax.config.experiment import build
 from depjax.experiments.common import load, run_script, save_numbers
-from depjax.io import Config
 
 
 def run(config: Config, name: str, data: str, method: str, measures: list[str], free: bool) -> Any:

@@ -24,7 +24,7 @@ def command(
     from depjax.base.axis import find_axes, select
     from depjax.base.checks import real
     from depjax.base.conversions import in_precision
-    from depjax.io import load_config
+    from depjax.config import load_config
     from depjax.theory import predict
 
     error = None if error is None else real("--error", error, above=0)

@@ -82,7 +82,7 @@ def load_setup(config: Path | None, overrides: list[str] | None) -> "Setup | Non
         if overrides:
             raise ValueError("--set changes the config of --predict, and none is given")
         return None
-    from depjax.io import load_config
+    from depjax.config import load_config
 
     loaded = load_config(config, overrides or ())
     return loaded.problem, loaded.stream, loaded.measures

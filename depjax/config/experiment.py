@@ -32,7 +32,7 @@ class Config:
 
     Examples:
         >>> from importlib.resources import files
-        >>> from depjax.io import load_config
+        >>> from depjax.config import load_config
         >>> config = load_config(files("depjax.configs") / "quickstart.toml", ["samples=10"])
         >>> config.run()["psgd"].sizes["samples"]
         8
@@ -94,7 +94,7 @@ def load_config(path: str | Path, overrides: Sequence[str] = (), quick: bool = F
 
     Examples:
         >>> from importlib.resources import files
-        >>> from depjax.io import load_config
+        >>> from depjax.config import load_config
         >>> load_config(files("depjax.configs") / "quickstart.toml", ["seeds=2"]).seeds
         2
     """

@@ -4,7 +4,7 @@ import pytest
 
 import depjax as dj
 from depjax.cli import main
-from depjax.io import load_config
+from depjax.config import load_config
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,10 @@ from small_graphs import quick_compilation, random_graph  # noqa: F401
 
 from depjax import Graph, PivotChain, plots
 from depjax.base.axis import cells
+from depjax.config import load_config
 from depjax.experiments import denoising, figure1, networks
 from depjax.experiments.subgraphs import replayed, tune_then_time, tuned_runs
-from depjax.io import datasets, load_config
+from depjax.io import datasets
 from depjax.loop.keys import Use, seed_keys
 
 GRAPH = random_graph(30, 90)

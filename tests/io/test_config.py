@@ -9,8 +9,8 @@ import xarray as xr
 import depjax as dj
 from depjax.base.axis import find_axes
 from depjax.cli import main
+from depjax.config import load_config
 from depjax.config.file import describe_config
-from depjax.io import load_config
 
 CONFIG = """\
 seeds = 2

@@ -225,7 +225,7 @@ def test_a_config_names_them_around_a_table_method(tmp_path):
         method.fraction = 0.25
         method.method = { use = "MCSAG", learning_rate = { sweep = [0.02, 0.04] } }
     """)
-    last = dj.io.load_config(tmp_path / "a.toml").run()["sag"].dataset.isel(samples=-1)
+    last = dj.config.load_config(tmp_path / "a.toml").run()["sag"].dataset.isel(samples=-1)
     assert last["error"].max() < 1e-3 and abs(last["gap"]).max() < 1e-4
 
 

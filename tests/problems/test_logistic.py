@@ -10,7 +10,8 @@ import sklearn.linear_model
 import sklearn.metrics
 
 import depjax as dj
-from depjax.io import bundled_table, load_config
+from depjax.config import load_config
+from depjax.io import bundled_table
 from depjax.problems import LogisticRegression
 
 FEATURES, SIGNS = LogisticRegression().states

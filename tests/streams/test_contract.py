@@ -15,7 +15,7 @@ from small_graphs import KITE, quick_compilation  # noqa: F401
 
 import depjax as dj
 from depjax.base.axis import cells
-from depjax.io import load_config
+from depjax.config import load_config
 from depjax.testing import check_stream
 
 VALUES = np.array([0.0, 1.0, 3.0])

@@ -22,7 +22,7 @@ from processes import saved_samples, start, wait_for, write_project
 import depjax as dj
 from depjax.base import DepjaxWarning
 from depjax.cli import main
-from depjax.io import load_config
+from depjax.config import load_config
 
 pytestmark = pytest.mark.slow
 
