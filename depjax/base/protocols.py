@@ -139,6 +139,14 @@ class Method(Component):
     ) -> tuple[PyTree, PyTree]:
         """Return the next parameters, inside the problem's set, and the new state."""
 
+    def query(self, params: PyTree, state: PyTree) -> PyTree:
+        """The point that the stream sees when it draws the next sample. By default, the iterate.
+
+        A method that explores, such as a zeroth-order one, returns its trial point. The `step`
+        that gets the sample has the same `params` and `state`, so it knows what was tried.
+        """
+        return params
+
     def output(self, params: PyTree, state: PyTree) -> PyTree:
         """The point at which measures are taken. By default it is the iterate."""
         return params

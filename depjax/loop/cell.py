@@ -141,9 +141,10 @@ class Cell(eqx.Module):
         return Noise(stream_noise, *_own_noise(keys, chunk))
 
     def step(self, noise: Noise, carry: Carry) -> Carry:
-        """Draw one sample and give it to the method."""
+        """Draw one sample at the method's query, and give it to the method."""
         problem, method = self._step_problem, self.method
-        emitted = self._step_stream.advance(noise.stream, carry.stream, carry.params)
+        query = method.query(carry.params, carry.method)
+        emitted = self._step_stream.advance(noise.stream, carry.stream, query)
         sample, stream_state = _pair(emitted, "stream", "sample")
         stepped = method.step(problem, noise.key, carry.params, carry.method, sample)
         params, state = _pair(stepped, "method", "params")

@@ -31,6 +31,9 @@ class Forwarding(Method):
     ) -> tuple[PyTree, PyTree]:
         return self.inner.step(problem, key, params, state, sample)
 
+    def query(self, params: PyTree, state: PyTree) -> PyTree:
+        return self.inner.query(params, self.inner_state(state))
+
     def output(self, params: PyTree, state: PyTree) -> PyTree:
         return self.inner.output(params, self.inner_state(state))
 

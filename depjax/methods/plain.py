@@ -38,6 +38,9 @@ class _PlainMethod(Method):
     def step(self, *arguments: Any) -> tuple[PyTree, PyTree]:
         return self.method.step(*arguments)
 
+    def query(self, params: PyTree, state: PyTree) -> PyTree:
+        return self._member("query")(params, state)
+
     def output(self, params: PyTree, state: PyTree) -> PyTree:
         return self._member("output")(params, state)
 
@@ -55,3 +58,6 @@ class _PlainMethod(Method):
 
     def check(self, problem: Any) -> None:
         self._member("check")(problem)
+
+    def check_horizon(self, steps: int) -> None:
+        self._member("check_horizon")(steps)

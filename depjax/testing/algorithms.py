@@ -114,8 +114,9 @@ def check_method(method: Any, problem: Any = None, stream: Any = None) -> None:
 
     It must run under `jit` and `vmap` with its floats traced, keep the shapes and dtypes of the
     parameters and of its state, and return finite parameters with r(θ_t) < ∞ at every step. If it
-    has them, `output` and `extrapolate` must return parameters, and `output_weight` and
-    `step_costs` numbers ≥ 0.
+    has them, `query`, `output` and `extrapolate` must return parameters, and `output_weight` and
+    `step_costs` numbers ≥ 0. A query must be finite, but it may lie outside the set. A method that
+    wraps the stream may put whatever its own wrapper reads into a query.
 
     Args:
         method: A `Method`, or any object with its `init` and `step`.
@@ -150,9 +151,15 @@ def _check_method(method: Any, problem: Problem, stream: Any) -> None:
     )
     method = as_method(method)
     method.check(problem)
-    cell = Cell(problem, stream, _Checked(method), counts_costs=True)
-    (path, values, weights, costs), repeated = compiled("the method", _run, cell)
-    broken = first_not_finite(path)
+    checked = _Checked(method, wraps_stream=method.wrap_stream(stream) is not stream)
+    cell = Cell(problem, stream, checked, counts_costs=True)
+    (path, queries, values, weights, costs), repeated = compiled("the method", _run, cell)
+    broken, lost = first_not_finite(path), first_not_finite(queries)
+    expect(
+        lost is None or (broken is not None and broken < lost),
+        f"the query is not finite before step {lost}; it is first called on the state from init, "
+        "so guard divisions by a count or a norm",
+    )
     expect(
         broken is None,
         f"the parameters are not finite after step {broken}; guard divisions by a count or a "
@@ -179,9 +186,16 @@ class _Checked(Method):
     """A method, with what each of its calls returns held against the contract."""
 
     method: Method
+    wraps_stream: bool
 
     def init(self, problem: Any, params: PyTree, sample: PyTree) -> PyTree:
         return self.method.init(problem, params, sample)
+
+    def query(self, params: PyTree, state: PyTree) -> PyTree:
+        point = self.method.query(params, state)
+        if not self.wraps_stream:
+            expect_like(point, params, "the result of query", "the parameters")
+        return point
 
     def step(
         self, problem: Any, key: Any, params: PyTree, state: PyTree, sample: PyTree
@@ -213,12 +227,14 @@ class _Checked(Method):
 
 def _run(cell: Cell) -> Any:
     def step(carry: Carry, noise: Noise) -> tuple[Carry, PyTree]:
+        query = cell.method.query(carry.params, carry.method)
         carry = cell.step(noise, carry)
         value, weight = (
             cell.problem.regularizer.value(carry.params),
             cell.method.output_weight(carry.method),
         )
-        return carry, (carry.params, value, weight, {k: x[0] for k, x in carry.costs.items()})
+        costs = {name: total[0] for name, total in carry.costs.items()}
+        return carry, (carry.params, query, value, weight, costs)
 
     keys = seed_keys(0, np.zeros(()))
     return trial_run(step, cell.prepare(*cell.begin(keys)[:3]), cell.noise(keys, 0))

@@ -1,6 +1,5 @@
 """The sample that stands for a law is judged, and lengthened if it has not mixed."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -106,6 +106,8 @@ def test_right_methods_pass():
         ({"finish": lambda self, problem, x: x.astype(jnp.float16)}, "dtype float16"),
         ({"output_weight": lambda self, state: -1.0}, "output_weight must be finite"),
         ({"extrapolate": lambda self, params, state: params[0]}, "result of extrapolate"),
+        ({"query": lambda self, params, state: params[0]}, "result of query"),
+        ({"query": lambda self, params, state: params / 0}, "query is not finite before step 1"),
         ({"step": None}, r"no method step\(problem, key"),
     ],
 )
