@@ -45,7 +45,9 @@ class Probe(Method):
 
 def paths(methods):
     measures = {"w": dj.theory.Parameters()}
-    result = dj.sweep(PROBLEM, Mirror(), methods, measures, seeds=1, samples=4, checkpoints=range(5))
+    result = dj.sweep(
+        PROBLEM, Mirror(), methods, measures, seeds=1, samples=4, checkpoints=range(5)
+    )
     return {name: result[name]["w"].isel(seed=0).values for name in methods}
 
 
