@@ -7,7 +7,6 @@ its lines is a promise: it may gain optional arguments after those that it has, 
 import dataclasses
 import functools
 import hashlib
-import importlib
 import inspect
 import itertools
 import pkgutil
@@ -46,7 +45,7 @@ def members(name, kind):
 
 @functools.cache
 def exported():
-    packages = [importlib.import_module(f"depjax.{name}") for name in dj._SUBPACKAGES]
+    packages = [getattr(dj, name) for name in dir(dj) if name not in dj.__all__]
     return {getattr(p, name): f"{p.__name__}.{name}" for p in packages for name in p.__all__}
 
 

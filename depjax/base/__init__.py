@@ -1,27 +1,26 @@
-"""The protocols that components follow, and the placeholders that a sweep fills in."""
-
-from typing import TYPE_CHECKING
+"""The base classes of components, names for annotations, and the placeholders of a sweep."""
 
 from depjax.base.imports import exports_on_demand
 
-if TYPE_CHECKING:
-    from depjax.base.axis import Axis, Horizon
-    from depjax.base.checks import DepjaxWarning
-    from depjax.base.measures import Measure, Reading
-    from depjax.base.protocols import BlockStream, Law, Method, Regularizer, Set, Stream
-else:
-    __getattr__, __dir__ = exports_on_demand(__name__)
+__getattr__, __dir__ = exports_on_demand(__name__, __file__)  # the imports are in __init__.pyi
 
 __all__ = [
+    "AnyArray",
     "Axis",
     "BlockStream",
     "DepjaxWarning",
     "Horizon",
+    "Key",
     "Law",
     "Measure",
     "Method",
+    "Params",
     "Reading",
     "Regularizer",
+    "Sample",
+    "Scalar",
+    "ScalarLike",
     "Set",
+    "State",
     "Stream",
 ]

@@ -19,16 +19,20 @@ else:
 
 
 class Axis:
-    """A named list of values that stands where one value would, and becomes a result's dimension.
+    """A named list of values, which you write in the place of one value in order to sweep it.
 
-    Floats, and float arrays of one shape, are traced and run together under `vmap`. Anything
-    else (an integer that sets a shape, a string, a whole component) is looped over, with one
-    compiled program for each value that changes the program.
+    For example, `dj.Ball(dj.Axis("radius", [1.0, 2.0]))` makes a sweep run once for each radius,
+    and gives the result a dimension called `radius`. Axes with different names are crossed, so
+    that every combination runs. Axes with the same name move together.
+
+    Floats, and float arrays of one shape, run together in one compiled program. The sweep loops
+    over any other kind of value, such as an integer that sets a shape, a string or a whole
+    component, and compiles again for each value that changes the program.
 
     Args:
-        name: The dimension's name in the result.
-        values: A list, whose numbers or strings become the coordinates, or a mapping from
-            coordinates to values of any kind. Other lists are labelled 0, 1, 2, ...
+        name: The name of the dimension in the result.
+        values: A list of values, or a mapping from labels to values. Numbers and strings in a
+            list are their own labels. Other values in a list are labelled 0, 1, 2 and so on.
         tune: Whether tuning may choose among the values. An axis inside a method is tuned by
             default. Give False for one that you want to see, such as a batch size: tables and
             plots then show each value, as they do for an axis of the problem or the stream.
@@ -40,7 +44,7 @@ class Axis:
     """
 
     def __init__(
-        self, name: str, values: Iterable[Any] | Mapping[Any, Any], tune: bool = True
+        self, name: str, values: Iterable[object] | Mapping[Any, object], tune: bool = True
     ) -> None:
         if not isinstance(name, str) or not name.strip() or "/" in name:
             raise ValueError(f"an axis needs a name, without '/'; got {name!r}")
@@ -74,7 +78,7 @@ class Axis:
                 raise ValueError(f"axis {name!r} repeats the value {label!r}")
             seen.add(label)
 
-    def map(self, function: Callable[[Any], Any]) -> "Axis":
+    def map(self, function: Callable[[Any], object]) -> "Axis":
         """Return the same dimension with `function` applied to each value."""
         mapped = copy.copy(self)
         mapped.values = tuple(map(function, self.values))
@@ -90,7 +94,9 @@ class Axis:
 
 @dataclasses.dataclass(frozen=True)
 class Horizon:
-    """Stands for the sweep's number of samples T, which the sweep fills in as a float.
+    """A placeholder for the sweep's number of samples T, which the sweep fills in as a float.
+
+    Use it for a constant that depends on the length of the run, such as the step size 1/√T.
 
     Examples:
         >>> import depjax as dj
@@ -108,15 +114,19 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def lift(function: Callable[[Any], Any], value: Any) -> Any:
-    """Apply `function` to a value, or to every value of an axis."""
+def lift(function: Callable[[Any], object], value: object) -> Any:
+    """Apply `function` to a value, or to every value of an axis.
+
+    The result is declared as `Any` so that a constructor can store it in a field that is annotated
+    with the type of one value. The checks in `checks.py` do the same.
+    """
     if isinstance(value, Axis):
         return value.map(lambda one: lift(function, one))
     return function(value)
 
 
 def replace(
-    tree: Any, function: Callable[[Axis | Horizon, bool], Any], static: bool = False
+    tree: object, function: Callable[[Axis | Horizon, bool], object], static: bool = False
 ) -> Any:
     """Replace each placeholder by `function(placeholder, is_in_a_static_field)`.
 
@@ -141,11 +151,11 @@ def replace(
     return result
 
 
-def placeholders(tree: Any) -> list[tuple[Axis | Horizon, bool]]:
+def placeholders(tree: object) -> list[tuple[Axis | Horizon, bool]]:
     """Every placeholder in `tree`, those inside an axis's values too, with its static flag."""
     found = []
 
-    def visit(placeholder: Axis | Horizon, static: bool) -> Any:
+    def visit(placeholder: Axis | Horizon, static: bool) -> Axis | Horizon:
         found.append((placeholder, static))
         if isinstance(placeholder, Axis):
             for value in placeholder.values:
@@ -156,7 +166,7 @@ def placeholders(tree: Any) -> list[tuple[Axis | Horizon, bool]]:
     return found
 
 
-def find_axes(tree: Any) -> dict[str, Axis]:
+def find_axes(tree: object) -> dict[str, Axis]:
     """The axes in `tree` by name, in order of appearance."""
     axes: dict[str, Axis] = {}
     for axis, _ in placeholders(tree):
@@ -168,10 +178,10 @@ def find_axes(tree: Any) -> dict[str, Axis]:
     return axes
 
 
-def select(tree: Any, indices: Mapping[str, int]) -> Any:
+def select(tree: object, indices: Mapping[str, int]) -> Any:
     """Put the value at `indices[name]` in the place of each axis that `indices` names."""
 
-    def pick(placeholder: Axis | Horizon, static: bool) -> Any:
+    def pick(placeholder: Axis | Horizon, static: bool) -> object:
         if isinstance(placeholder, Axis) and placeholder.name in indices:
             return select(placeholder.values[indices[placeholder.name]], indices)
         return placeholder
@@ -179,7 +189,7 @@ def select(tree: Any, indices: Mapping[str, int]) -> Any:
     return replace(tree, pick)
 
 
-def cells(tree: Any) -> Iterator[Any]:
+def cells(tree: object) -> Iterator[Any]:
     """Yield `tree` with its axes replaced by each combination of their values."""
     axes = find_axes(tree)
     for indices in itertools.product(*(range(len(axis)) for axis in axes.values())):

@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from scipy.sparse import sparray
 else:  # a report checks its arguments too, and starts sooner without JAX
     jax = deferred("jax")
+
+Table = TypeVar("Table", np.ndarray, "jax.Array", "sparray")
 
 MAX_DENSE_ENTRIES = 2**28
 """The most entries of a sparse table that is made dense: 2 GiB in float64."""
@@ -55,7 +57,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def check_keywords(function: Callable[..., Any], keywords: Collection[str]) -> None:
+def check_keywords(function: Callable[..., object], keywords: Collection[str]) -> None:
     """Check that `function` can be called with exactly these keywords."""
     owner = getattr(function, "__name__", "this function")
     parameters = inspect.signature(function).parameters.values()
@@ -69,7 +71,7 @@ def check_keywords(function: Callable[..., Any], keywords: Collection[str]) -> N
             raise TypeError(f"{owner} needs the argument {name!r}")
 
 
-def is_abstract(tree: Any) -> bool:
+def is_abstract(tree: object) -> bool:
     """Whether `tree` holds a value that is known only when a sweep runs."""
     if "jax" not in sys.modules:
         return isinstance(tree, Horizon)
@@ -129,18 +131,18 @@ def _unboxed(array: np.ndarray) -> np.ndarray:
     return np.array(array.tolist()) if is_numeric else array
 
 
-def _has_masked_part(value: Any) -> bool:
+def _has_masked_part(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_has_masked_part, value))
     return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 
-def holds_numbers(array: Any) -> bool:
+def holds_numbers(array: "np.ndarray | jax.Array") -> bool:
     """Whether an array's dtype is boolean, integer or real, as bfloat16 is."""
     return array.dtype.kind in "biuf" or jax.dtypes.issubdtype(array.dtype, np.floating)
 
 
-def widened(array: Any) -> Any:
+def widened(array: Table) -> Table:
     """Numbers of under 32 bits as int32 or float32, in which differences and squares are right."""
     if array.dtype.itemsize >= 4 or array.dtype.kind == "b":
         return array
@@ -149,7 +151,7 @@ def widened(array: Any) -> Any:
 
 def real(
     name: str,
-    value: Any,
+    value: object,
     *,
     above: float | None = None,
     at_least: float | None = None,
@@ -159,7 +161,7 @@ def real(
 ) -> Any:
     """Return `value` as a float, or with `array` as a float64 array, after checking its range."""
 
-    def convert(one: Any) -> Any:
+    def convert(one: object) -> object:
         if is_abstract(one):
             return one
         numeric = as_array(name, one)
@@ -182,10 +184,10 @@ def real(
     return lift(convert, value)
 
 
-def integer(name: str, value: Any, *, at_least: int = 1, at_most: int | None = None) -> Any:
+def integer(name: str, value: object, *, at_least: int = 1, at_most: int | None = None) -> Any:
     """Return `value` as an int after checking its range. 1e6 counts as a whole number."""
 
-    def convert(one: Any) -> int:
+    def convert(one: object) -> int:
         if (
             not isinstance(one, numbers.Number)
             and isinstance(one, np.ndarray | jax.Array)
@@ -207,10 +209,10 @@ def integer(name: str, value: Any, *, at_least: int = 1, at_most: int | None = N
     return lift(convert, value)
 
 
-def flag(name: str, value: Any) -> Any:
+def flag(name: str, value: object) -> Any:
     """Return `value` after checking that it is true or false: the string "no" would be true."""
 
-    def convert(one: Any) -> bool:
+    def convert(one: object) -> bool:
         if not isinstance(one, bool | np.bool_):
             raise TypeError(f"{name} must be true or false; got {one!r:.60}")
         return bool(one)
@@ -218,7 +220,7 @@ def flag(name: str, value: Any) -> Any:
     return lift(convert, value)
 
 
-def require(holds: Callable[..., Any], message: str, *values: Any) -> None:
+def require(holds: Callable[..., Any], message: str, *values: object) -> None:
     """Check a condition that ties several values together; `message` is formatted with them."""
     for cell in cells(values):
         if not is_abstract(cell) and not np.all(holds(*cell)):

@@ -18,9 +18,12 @@ import tempfile
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import platformdirs
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SEAL = b"depjax sha256:"
@@ -155,17 +158,6 @@ def _check_folder(path: Path) -> None:
     raise NotADirectoryError(f"cannot write {path}: its folder is a file")
 
 
-def check_writable(path: Path) -> None:
-    """Create the folder of `path`, and fail now if the file could not be written later.
-
-    This leaves a folder behind if the command then fails. Prefer `check_outputs`.
-    """
-    if path.is_dir():
-        raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    _check_folder(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-
-
 def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
     """Write beside `path`, flush to the disk, and rename."""
     with _temporary_beside(path) as temporary, _naming_errors(path):
@@ -178,12 +170,12 @@ def write_sealed(path: Path, content: bytes | memoryview) -> None:
     write_atomically(path, content, _SEAL, hashlib.sha256(content).digest())
 
 
-def write_netcdf(path: Path, data: Any) -> None:
+def write_netcdf(path: Path, data: "xr.Dataset | xr.DataTree") -> None:
     """Write an xarray object. It is encoded in memory, where HDF5 cannot meet a full disk."""
     write_sealed(path, encode_netcdf(data))
 
 
-def encode_netcdf(data: Any) -> memoryview:
+def encode_netcdf(data: "xr.Dataset | xr.DataTree") -> memoryview:
     """An xarray object as the bytes of a netCDF-4 file."""
     # While a dask client is open, xarray would ask its scheduler for a lock on that memory.
     dask = sys.modules.get("dask")

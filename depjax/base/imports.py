@@ -1,23 +1,32 @@
-"""Importing a module when it is first used, so that a sweep pays only for what it needs."""
+"""Importing a module when it is first used, so that a command pays only for what it needs."""
 
-import ast
 import importlib
-import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
+
+import lazy_loader
 
 from depjax.base.resources import collector_paused
 
 
-@collector_paused()
-def load(module: str, member: str) -> Any:
-    """`from module import member`."""
-    return getattr(importlib.import_module(module), member)
+def exports_on_demand(
+    package: str, file: str
+) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`, for the imports listed in its `__init__.pyi`.
+
+    Editors and type checkers read the same file. To export a name, import it there, and add it to
+    `__all__` in `__init__.py`, which sets what the manual's reference shows.
+    """
+    find, list_names, _ = lazy_loader.attach_stub(package, file)
+    return collector_paused()(find), list_names
 
 
 class deferred:
-    """Stands for the module `name`."""
+    """Stands for the module `name`, which is imported when one of its members is first read.
+
+    `lazy_loader.load` cannot serve here: its modules are not safe to load from two threads on
+    Python 3.11, and they enter `sys.modules` before they are loaded.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -25,24 +34,7 @@ class deferred:
     def __getattr__(self, member: str) -> Any:
         if member.startswith("__"):  # tools that inspect a module's globals ask for these
             raise AttributeError(member)
-        setattr(self, member, load(self._name, member))
-        return getattr(self, member)
-
-
-def exports_on_demand(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`, for the imports under its `if TYPE_CHECKING`."""
-    module = sys.modules[package]
-    homes = {
-        alias.name: str(node.module)
-        for node in ast.walk(ast.parse(inspect.getsource(module)))
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-    }
-
-    def find(name: str) -> Any:
-        if name not in homes:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        setattr(module, name, load(homes[name], name))
-        return getattr(module, name)
-
-    return find, lambda: sorted({*vars(module), *module.__all__})
+        with collector_paused():
+            value = getattr(importlib.import_module(self._name), member)
+        setattr(self, member, value)
+        return value

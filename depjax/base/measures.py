@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self, TypeAlias, cast
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base.axis import Axis, lift
-from depjax.base.protocols import Component, Law, Stream
+from depjax.base.protocols import Component, Stream
+from depjax.base.types import Key, Law, Params, Sample, State
 
 if TYPE_CHECKING:
     from depjax.problems import Problem
@@ -20,15 +22,16 @@ Direction = Literal["minimize", "maximize"] | None
 
 
 class Reading(NamedTuple):
-    """A measure's value, and whether that value can be trusted."""
+    """A measure's value, and whether that value can be trusted. `Measure.certify` returns one."""
 
     value: Array
+    """The measure's value."""
     doubt: Array
     """0 if the value is certified. Otherwise a positive number for `Measure.explain`."""
 
     @classmethod
     def of(cls, value: ArrayLike) -> Reading:
-        """A value that needs no certificate."""
+        """Return a certified reading of `value`."""
         value = jnp.asarray(value)
         value = value.astype(jnp.result_type(value, jnp.float32))
         return cls(value, jnp.zeros((), value.dtype))
@@ -37,9 +40,12 @@ class Reading(NamedTuple):
 class Measure(Component):
     """A quantity that a sweep records at its checkpoints.
 
-    Write `__call__` for a measure that depends on the parameters alone. A plain function with the
-    same arguments works too. Write `read` for a measure that needs the method's state, and add
-    `init` and `update` for one that follows every step.
+    What a subclass defines depends on what the measure needs to see:
+
+    - If the measure depends on the parameters alone, define `__call__`. A plain function with the
+      same arguments works too.
+    - If the measure needs the method's state, define `read`.
+    - If the measure follows every step, as a regret does, define `init`, `update` and `read`.
     """
 
     @property
@@ -58,47 +64,58 @@ class Measure(Component):
         return {}
 
     def prepare(self, problem: Problem, stream: Stream) -> Self:
-        """The measure with any constants that it chooses for itself.
+        """Return the measure with any constants that it chooses for itself filled in.
 
         A sweep calls this once, before it traces anything. Both arguments may still hold axes.
         """
         return self
 
     def check(self, problem: Problem) -> None:
-        """Refuse a problem before the run. A sweep calls this for each combination of values."""
+        """Raise an error if the measure does not apply to `problem`.
 
-    def __call__(self, problem: Problem, law: Law, params: PyTree) -> Array:
-        """The value at `params`."""
+        A sweep calls this before the run, for each combination of its axes' values.
+        """
+
+    def __call__(self, problem: Problem, law: Law, params: Params) -> Array:
+        """Return the value at `params`."""
         raise NotImplementedError(
             f"{type(self).__name__} is no function of the point alone; define __call__ or read"
         )
 
-    def certify(self, problem: Problem, law: Law, params: PyTree) -> Reading:
-        """The value at `params`, and the doubt that an inner solve leaves about it.
+    def certify(self, problem: Problem, law: Law, params: Params) -> Reading:
+        """Return the value at `params`, and whether that value can be trusted.
 
-        A sweep stores NaN for a reading whose doubt is positive.
+        Define this for a measure that runs an inner solver, which may fail to converge. A sweep
+        stores NaN in place of a reading whose doubt is positive.
         """
         return Reading.of(self(problem, law, params))
 
     def explain(self, doubt: float) -> str:
-        """Why a reading with this doubt is not certified, and what the user can do about it."""
+        """Say why a reading with this doubt is not certified, and what the user can do about it."""
         return "the measure could not certify its value"
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> PyTree:
-        """The memory before the first step. `sample` is there for its shapes."""
+    def init(self, problem: Problem, params: Params, sample: Sample) -> State:
+        """Return the measure's memory before the first step. `sample` shows a sample's shapes."""
         return None
 
     def update(
-        self, problem: Problem, params: PyTree, state: PyTree, sample: PyTree, memory: PyTree
-    ) -> PyTree:
-        """The memory after a step. `params` and `state` are the method's before it saw `sample`."""
+        self, problem: Problem, params: Params, state: State, sample: Sample, memory: State
+    ) -> State:
+        """Return the memory after a step.
+
+        `params` and `state` are the method's iterate and state just before it received `sample`.
+        """
         return memory
 
     def read(
-        self, problem: Problem, law: Law, params: PyTree, state: PyTree, memory: PyTree
+        self, problem: Problem, law: Law, params: Params, state: State, memory: State
     ) -> Array:
-        """The value at a checkpoint, given the method's state and this measure's memory too."""
+        """Return the value at a checkpoint, given the method's state and the measure's memory."""
         return self(problem, law, params)
+
+
+MeasureFunction: TypeAlias = Callable[["Problem", Law, Params], ArrayLike]
+"""A plain function that can stand for a `Measure`."""
 
 
 class Minimized(Measure):
@@ -112,14 +129,14 @@ class Minimized(Measure):
 class _PlainMeasure(Measure):
     """A function, or a callable object, as a measure."""
 
-    function: Any
+    function: MeasureFunction
 
     @property
     def description(self) -> str:
         return getattr(self.function, "description", "")
 
-    def __call__(self, problem: Problem, law: Law, params: PyTree) -> Array:
-        return self.function(problem, law, params)
+    def __call__(self, problem: Problem, law: Law, params: Params) -> Array:
+        return cast(Array, self.function(problem, law, params))
 
     def check(self, problem: Problem) -> None:
         if hasattr(self.function, "check"):
@@ -132,11 +149,11 @@ class Run(NamedTuple):
     problem: Problem
     law: Law
     stream: Stream
-    stream_state: PyTree
-    method_state: PyTree
-    tracked: PyTree
+    stream_state: State
+    method_state: State
+    tracked: State
     """The measure's own memory of the steps."""
-    key: PRNGKeyArray
+    key: Key
     samples: Array
     extra_samples: Array
     """The length of the batch that this rule may draw."""
@@ -149,7 +166,7 @@ class Run(NamedTuple):
 class OutputRule(eqx.Module):
     """A measure at the method's output. Subclasses pick other points."""
 
-    measure: Any
+    measure: MeasureFunction | OutputRule
 
     chooses: ClassVar[bool] = False
     """Whether the rule chooses among the points of a run, and so goes outermost."""
@@ -159,10 +176,10 @@ class OutputRule(eqx.Module):
     """Whether that draw starts anew with each stratum."""
     suffix: ClassVar[str] = ""
 
-    def __init__(self, measure: Any) -> None:
+    def __init__(self, measure: MeasureLike) -> None:
         self.measure = lift(self._accept, lift(_with_direction_inside, measure))
 
-    def _accept(self, measure: Any) -> Any:
+    def _accept(self, measure: MeasureLike) -> MeasureLike:
         if isinstance(measure, type):
             raise TypeError(f"a measure is an instance: write {measure.__name__}()")
         if not isinstance(measure, OutputRule) and not callable(measure):
@@ -174,7 +191,7 @@ class OutputRule(eqx.Module):
             )
         return measure
 
-    def layers(self) -> list[Any]:
+    def layers(self) -> list[MeasureFunction | OutputRule]:
         """This rule, the rules inside it, and last the measure."""
         inner = self.measure
         return [self, *(inner.layers() if isinstance(inner, OutputRule) else [inner])]
@@ -186,8 +203,9 @@ class OutputRule(eqx.Module):
     @property
     def core(self) -> Measure:
         """The measure inside all layers."""
-        inner = self.layers()[-1]
-        return inner if isinstance(inner, Measure) else _PlainMeasure(inner)
+        if isinstance(self.measure, OutputRule):
+            return self.measure.core
+        return self.measure if isinstance(self.measure, Measure) else _PlainMeasure(self.measure)
 
     @property
     def reads_state(self) -> bool:
@@ -207,7 +225,7 @@ class OutputRule(eqx.Module):
             self.measure.direction if isinstance(self.measure, OutputRule) else self.core.direction
         )
 
-    def around(self, measure: Any) -> Self:
+    def around(self, measure: MeasureLike) -> Self:
         """The same rule around another measure."""
         rule = copy.copy(self)
         object.__setattr__(rule, "measure", measure)
@@ -216,9 +234,10 @@ class OutputRule(eqx.Module):
     def prepare(self, problem: Problem, stream: Stream) -> Self:
         """The rule with any constants that it or its measure chooses. See `Measure.prepare`."""
 
-        def prepared(inner: Any) -> Any:
-            is_plain = not isinstance(inner, Measure | OutputRule)
-            return inner if is_plain else inner.prepare(problem, stream)
+        def prepared(inner: MeasureLike) -> MeasureLike:
+            if isinstance(inner, Measure | OutputRule):
+                return inner.prepare(problem, stream)
+            return inner
 
         return self.around(lift(prepared, self.measure))
 
@@ -235,7 +254,7 @@ class OutputRule(eqx.Module):
         """How many further samples a reading after `samples` uses."""
         return self.measure.extra_samples(samples) if isinstance(self.measure, OutputRule) else 0
 
-    def score(self, run: Run, point: PyTree) -> Reading:
+    def score(self, run: Run, point: Params) -> Reading:
         """The measure for one point of the run."""
         if isinstance(self.measure, OutputRule):
             return self.measure.score(run, point)
@@ -244,20 +263,24 @@ class OutputRule(eqx.Module):
             return Reading.of(self.core.read(*seen))
         return self.core.certify(run.problem, run.law, point)
 
-    def init(self) -> PyTree:
+    def init(self) -> State:
         """What the rule remembers between stops. Scalars are broadcast to the measure's shape."""
         return ()
 
-    def read(self, run: Run, point: PyTree, draw: Any, memory: PyTree) -> tuple[Reading, PyTree]:
+    def read(self, run: Run, point: Params, draw: PyTree, memory: State) -> tuple[Reading, State]:
         """The value to report, given the current point and the loop's draw, and the new memory."""
         return self.score(run, point), memory
+
+
+MeasureLike: TypeAlias = Measure | MeasureFunction | OutputRule | Axis
+"""What may be given wherever a measure is expected."""
 
 
 class Maximize(OutputRule):
     """Declare that more of a measure is better, as it is for an accuracy or a reward.
 
     The result stores this direction, and tuning, tables, plots and `BestCheckpoint` follow it. A
-    run that diverges reads −inf. It may stand inside or outside the other output rules.
+    run that diverges reads −inf. `Maximize` may stand inside or outside other output rules.
 
     Args:
         measure: A measure, a function of `(problem, law, params)`, or an output rule.
@@ -269,7 +292,7 @@ class Maximize(OutputRule):
         'maximize'
     """
 
-    def __init__(self, measure: Any) -> None:
+    def __init__(self, measure: MeasureLike) -> None:
         self.measure = lift(
             lambda one: one if isinstance(one, OutputRule) else self._accept(one), measure
         )
@@ -279,7 +302,7 @@ class Maximize(OutputRule):
         return "maximize"
 
 
-def _with_direction_inside(measure: Any) -> Any:
+def _with_direction_inside(measure: MeasureLike) -> MeasureLike:
     """Move a `Maximize` inside the rules that it wraps, so that each of them can see it."""
     if not isinstance(measure, Maximize):
         return measure
@@ -293,7 +316,7 @@ def _with_direction_inside(measure: Any) -> Any:
     return rule.around(_with_direction_inside(Maximize(rule.measure)))
 
 
-def as_rule(measure: Any) -> OutputRule:
+def as_rule(measure: MeasureLike) -> OutputRule:
     """A rule as it is, and a plain measure at the method's output."""
     measure = _with_direction_inside(measure)
     if isinstance(measure, Axis):

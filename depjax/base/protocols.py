@@ -1,28 +1,31 @@
 """What a regularizer, a stream and a method must do.
 
-Each is an Equinox module: its arrays and floats are traced, so new numbers never recompile,
-and any field can hold an `Axis`.
+Each is an Equinox module. Its arrays and floats are traced, so new numbers need no new
+compilation, and any field can hold an `Axis`.
 """
 
+from __future__ import annotations
+
 import abc
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import trees
+from depjax.base.types import Key, Params, Sample, ScalarLike, State
 
-Law = Callable[[PyTree], tuple[PyTree, Array]]
-"""Maps parameters to `(samples, weights)`: a stream's stationary law π as a weighted table."""
+if TYPE_CHECKING:
+    from depjax.problems import Problem
 
 
 class Component(eqx.Module):
-    """A module with Python's own bound methods, so that `jax.jit(box.project)` works.
+    """An Equinox module whose methods are ordinary bound methods.
 
-    Equinox's are pytrees, which `jax.jit` cannot hash once the module holds an array.
+    This lets `jax.jit(box.project)` work. Equinox's own bound methods are pytrees, which `jax.jit`
+    cannot hash once the module holds an array.
     """
 
     __getattribute__ = object.__getattribute__
@@ -81,94 +84,159 @@ class Set(Regularizer):
 
 
 class Stream(Component):
-    """A source of dependent samples. Write `init` and `step`.
+    """A source of dependent samples. A subclass defines `init` and `step`.
 
-    These are used when present:
+    A subclass may also define any of these members, and depjax uses the ones that it finds:
 
-    - `law(params)`: the stationary law, as a `Law`. Without it, measures use a reference sample.
-    - `delta(lag)`: the total-variation distance (10) from the law after `lag` steps.
-    - `index(state)`: for a finite chain, the row of `law` that was last emitted.
-    - `relaxation_time`: a number, or None; reports warn when a run spans too few of them.
+    - `law(params)` returns the stationary law as `(samples, weights)`. Measures average over this
+      law. Without it, they average over a long reference sample.
+    - `delta(lag)` returns the total-variation distance from the stationary law after `lag` steps,
+      equation (10). The paper's bounds need it.
+    - `index(state)` returns, for a finite chain, the row of `law` that the stream emitted last.
+      Methods that keep a table with one row for each state need it.
+    - `relaxation_time` is a number of steps, or None. A report notes when a run lasts only a few
+      relaxation times.
     """
 
     @abc.abstractmethod
-    def init(self, key: PRNGKeyArray) -> PyTree:
-        """The state before the first sample."""
+    def init(self, key: Key) -> State:
+        """Return the state before the first sample."""
 
     @abc.abstractmethod
-    def step(self, key: PRNGKeyArray, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def step(self, key: Key, state: State, params: Params) -> tuple[Sample, State]:
         """Return the next sample and the new state. Only a state-dependent chain reads `params`."""
 
 
 class BlockStream(Stream):
-    """A stream that draws its random numbers many steps at a time, which is several times faster.
+    """A stream that draws the random numbers of many steps at once, which is several times faster.
 
-    Write `init`, `noise` and `advance`.
+    A subclass defines `init`, `noise` and `advance`, and inherits `step`.
     """
 
     @abc.abstractmethod
-    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
-        """The random numbers of `n` steps, along the first axis."""
+    def noise(self, key: Key, n: int) -> PyTree:
+        """Return the random numbers of `n` steps, with one row for each step."""
 
     @abc.abstractmethod
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
-        """Like `step`, with one row of `noise` in place of the key."""
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
+        """Return the next sample and the new state, given one row of the noise."""
 
-    def step(self, key: PRNGKeyArray, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
-        """Draw one row of noise and advance."""
+    def step(self, key: Key, state: State, params: Params) -> tuple[Sample, State]:
+        """Draw one row of noise, and advance with it."""
         return self.advance(jax.tree.map(lambda x: x[0], self.noise(key, 1)), state, params)
 
-    def advance_many(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
-        """One step for each row of `noise`, at fixed `params`: the samples and the last state."""
-        state, samples = jax.lax.scan(
-            lambda s, row: self.advance(row, s, params)[::-1], state, noise
-        )
+    def advance_many(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
+        """Take one step for each row of `noise`. Return the stacked samples and the last state."""
+
+        def one_step(state: State, row: PyTree) -> tuple[State, Sample]:
+            sample, state = self.advance(row, state, params)
+            return state, sample
+
+        state, samples = jax.lax.scan(one_step, state, noise)
         return samples, state
 
 
 class Method(Component):
-    """An algorithm that takes one sample a step. Write `init` and `step`."""
+    """An algorithm that takes one sample at each step. A subclass defines `init` and `step`.
+
+    The other members have defaults, which suit a method that updates its iterate at every step.
+    """
 
     @abc.abstractmethod
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> PyTree:
-        """The state before the first step. `sample` is there for its shapes, and is not counted."""
+    def init(self, problem: Problem, params: Params, sample: Sample) -> State:
+        """Return the state before the first step.
+
+        `sample` shows the shapes of a sample. It does not count towards the run's samples.
+        """
 
     @abc.abstractmethod
     def step(
-        self, problem: Any, key: PRNGKeyArray, params: PyTree, state: PyTree, sample: PyTree
-    ) -> tuple[PyTree, PyTree]:
-        """Return the next parameters, inside the problem's set, and the new state."""
+        self, problem: Problem, key: Key, params: Params, state: State, sample: Sample
+    ) -> tuple[Params, State]:
+        """Return the next parameters, which must lie in the problem's set, and the new state."""
 
-    def query(self, params: PyTree, state: PyTree) -> PyTree:
-        """The point that the stream sees when it draws the next sample. By default, the iterate.
+    def query(self, params: Params, state: State) -> Params:
+        """Return the point that the stream sees when it draws the next sample.
 
-        A method that explores, such as a zeroth-order one, returns its trial point. The `step`
-        that gets the sample has the same `params` and `state`, so it knows what was tried.
+        By default it is the iterate. A method that explores, such as a zeroth-order one, returns
+        its trial point. The `step` that gets the sample has the same `params` and `state`, so it
+        knows what was tried.
         """
         return params
 
-    def output(self, params: PyTree, state: PyTree) -> PyTree:
-        """The point at which measures are taken. By default it is the iterate."""
+    def output(self, params: Params, state: State) -> Params:
+        """Return the point at which measures are taken. By default it is the iterate."""
         return params
 
-    def step_costs(self, state: PyTree) -> dict[str, ArrayLike]:
-        """What the step that led to `state` spent. A timed sweep records the sum of each count."""
+    def step_costs(self, state: State) -> dict[str, ArrayLike]:
+        """Count what the last step spent, by name. A timed sweep records the sum of each count."""
         return {"updates": 1, "gradients": 1}
 
-    def output_weight(self, state: PyTree) -> ArrayLike:
-        """The unnormalised P(τ = t) of the iterate θ_t, given the state after step t."""
+    def output_weight(self, state: State) -> ArrayLike:
+        """Return the weight of the iterate θ_t, given the state after step t.
+
+        The paper's theorems are about a random iterate θ_τ. `RandomIterate` and `SampledIterate`
+        take P(τ = t) to be proportional to this weight. By default all iterates weigh the same.
+        """
         return 1.0
 
-    def extrapolate(self, params: PyTree, state: PyTree) -> PyTree:
-        """The point that the method's theorem is about: for heavy ball, not the iterate."""
+    def extrapolate(self, params: Params, state: State) -> Params:
+        """Return the point that the method's theorem is about, which `Extrapolated` measures.
+
+        By default it is the iterate. For the heavy ball it lies a little beyond the iterate.
+        """
         return params
 
-    def wrap_stream(self, stream: Any) -> Any:
-        """The stream as this method wants to see it, for instance with the index of each state."""
+    def wrap_stream(self, stream: Stream) -> Stream:
+        """Return the stream that feeds this method. By default it is the sweep's own stream.
+
+        For example, return `Indexed(stream)` to receive each state's index with its sample.
+        """
         return stream
 
-    def check(self, problem: Any) -> None:
-        """Refuse a problem before the run. A sweep calls this for each combination of values."""
+    def check(self, problem: Problem) -> None:
+        """Raise an error if the method cannot solve `problem`.
+
+        A sweep calls this before the run, for each combination of its axes' values.
+        """
 
     def check_horizon(self, steps: int) -> None:
-        """Refuse a run of so few steps that the method would never do what its name says."""
+        """Raise an error if `steps` is too few for the method, as when a batch would never fill."""
+
+
+class PlainSet(Protocol):
+    """An object of any class that can stand for a `Set`."""
+
+    def project(self, x: Params, /) -> Params: ...
+
+
+class PlainPenalty(Protocol):
+    """An object of any class that can stand for a `Regularizer`."""
+
+    def prox(self, x: Params, step: ScalarLike, /) -> Params: ...
+
+    def value(self, x: Params, /) -> Array: ...
+
+
+RegularizerLike: TypeAlias = Regularizer | PlainSet | PlainPenalty
+
+
+class PlainStream(Protocol):
+    """An object of any class that can stand for a `Stream`."""
+
+    def init(self, key: Key, /) -> State: ...
+
+    def step(self, key: Key, state: State, params: Params, /) -> tuple[Sample, State]: ...
+
+
+StreamLike: TypeAlias = Stream | PlainStream
+
+
+class PlainMethod(Protocol):
+    """An object of any class that can stand for a `Method`."""
+
+    def init(self, problem: Problem, params: Params, sample: Sample, /) -> State: ...
+
+    def step(
+        self, problem: Problem, key: Key, params: Params, state: State, sample: Sample, /
+    ) -> tuple[Params, State]: ...

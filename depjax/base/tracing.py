@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params, subjaxprs
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params, subjaxprs
 from jax.interpreters.partial_eval import dce_jaxpr
+from jaxtyping import PyTree
 
 from depjax.base.conversions import converting_anew
 
@@ -44,10 +45,10 @@ def propagate(jaxpr: Jaxpr, tags: Sequence[Tags]) -> list[Tags]:
     return list(map(_tagged(jaxpr, tags), jaxpr.outvars))
 
 
-def _tagged(jaxpr: Jaxpr, tags: Sequence[Tags]) -> Callable[[Any], Tags]:
+def _tagged(jaxpr: Jaxpr, tags: Sequence[Tags]) -> Callable[[Var | Literal], Tags]:
     tagged = dict(zip(jaxpr.invars, tags, strict=True))
 
-    def read(variable: Any) -> Tags:
+    def read(variable: Var | Literal) -> Tags:
         return Tags() if isinstance(variable, Literal) else tagged.get(variable, Tags())
 
     for equation in jaxpr.eqns:
@@ -84,7 +85,7 @@ def widest(jaxpr: Jaxpr, tags: Sequence[Tags], wanted: Tags) -> int:
 
 
 def size_in_bytes(array: Any) -> int:
-    """That of an array, or of its description."""
+    """The size of an array, or of the array that a description stands for. Otherwise 0."""
     return math.prod(array.shape) * array.dtype.itemsize if hasattr(array, "dtype") else 0
 
 
@@ -98,7 +99,7 @@ def bind(equation: JaxprEqn, params: dict[str, Any], operands: Sequence[Any]) ->
     return list(results) if primitive.multiple_results else [results]
 
 
-def reads(function: Callable[[Any], Any], argument: Any) -> bool:
+def reads(function: Callable[[PyTree], PyTree], argument: PyTree) -> bool:
     """Whether the result of `function` may depend on the values in `argument`."""
     jaxpr = jax.make_jaxpr(lambda x: function(x))(argument).jaxpr
     return any(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1])
@@ -114,7 +115,8 @@ def work(jaxpr: Jaxpr) -> float:
             (summed, _), _ = equation.params["dimension_numbers"]
             size *= math.prod(left.shape[axis] for axis in summed)
         inner = sum(map(work, jaxprs_in_params(equation.params)))
-        total += inner * equation.params.get("length", 1) or size
+        in_bodies = inner * equation.params.get("length", 1)
+        total += in_bodies if in_bodies else size
     return total
 
 
@@ -131,7 +133,7 @@ def rewritten(closed: Any, applies: Callable[[JaxprEqn], bool], rule: Callable[.
             zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True)
         )
 
-        def read(variable: Any) -> Any:
+        def read(variable: Var | Literal) -> Any:
             return variable.val if isinstance(variable, Literal) else values[variable]
 
         for equation in jaxpr.eqns:

@@ -1,28 +1,30 @@
 """Arithmetic on pytrees, each read as one long vector."""
 
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base.tracing import cached
 
+Leaf = TypeVar("Leaf")
 
-def where(condition: Any, new: PyTree, old: PyTree) -> PyTree:
+
+def where(condition: ArrayLike, new: PyTree, old: PyTree) -> PyTree:
     """`new` where the scalar `condition` holds, and `old` otherwise."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
 
 
-def take(tree: PyTree, index: Any) -> PyTree:
+def take(tree: PyTree, index: ArrayLike | tuple[ArrayLike, ...]) -> PyTree:
     """Row `index` of every leaf. The index must be in range: it is not checked."""
     return jax.tree.map(
         lambda leaf: jnp.asarray(leaf).at[index].get(mode="clip", wrap_negative_indices=False), tree
     )
 
 
-def row(tree: PyTree, index: Any) -> PyTree:
+def row(tree: PyTree, index: ArrayLike) -> PyTree:
     """Row `index` of every leaf, for one index that is in range."""
     return jax.tree.map(
         lambda x: jax.lax.dynamic_index_in_dim(
@@ -32,14 +34,14 @@ def row(tree: PyTree, index: Any) -> PyTree:
     )
 
 
-def add_exactly(total: Array, error: Array, term: Any) -> tuple[Array, Array]:
+def add_exactly(total: Array, error: Array, term: ArrayLike) -> tuple[Array, Array]:
     """Kahan's summation: the new total, and what rounding has added to it."""
     added = jnp.asarray(term, total.dtype) - error
     new = total + added
     return new, (new - total) - added
 
 
-def add_scaled(x: PyTree, scale: Any, y: PyTree) -> PyTree:
+def add_scaled(x: PyTree, scale: ArrayLike, y: PyTree) -> PyTree:
     """x + scale·y, in the dtypes of x."""
     return jax.tree.map(lambda a, b: jnp.asarray(a + scale * b, jnp.result_type(a, float)), x, y)
 
@@ -71,7 +73,7 @@ def like(tree: PyTree, model: PyTree) -> PyTree:
 def promoted(tree: PyTree, other: PyTree) -> PyTree:
     """`tree` in the shapes and dtypes that can hold both it and `other`."""
 
-    def widen(a: Any, b: Any) -> Array:
+    def widen(a: ArrayLike, b: ArrayLike) -> Array:
         a = a if is_key(a) else jnp.asarray(a, jnp.result_type(a, b))
         return jnp.broadcast_to(a, jnp.broadcast_shapes(jnp.shape(a), jnp.shape(b)))
 
@@ -83,7 +85,7 @@ def as_floats(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, float)), tree)
 
 
-def is_traced(leaf: Any) -> bool:
+def is_traced(leaf: object) -> bool:
     """Whether a component's leaf is an argument of its program: floats and arrays are."""
     return isinstance(leaf, float | np.generic | np.ndarray | jax.Array)
 
@@ -93,12 +95,12 @@ def as_arrays(component: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jnp.asarray(in_range(x)) if is_traced(x) else x, component)
 
 
-def in_range(array: Any) -> Any:
+def in_range(array: Leaf) -> Leaf:
     """`array`, after checking that JAX's precision neither wraps it nor makes it infinite."""
     if isinstance(array, np.ndarray) and array.dtype.kind in "iuf":
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
         if dtype != array.dtype:
-            limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+            limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
             low, high = (float(end(array, initial=0)) for end in (np.min, np.max))
             if -np.inf < low < float(limits.min) or float(limits.max) < high < np.inf:
                 raise ValueError(
@@ -108,6 +110,6 @@ def in_range(array: Any) -> Any:
     return array
 
 
-def is_key(leaf: Any) -> bool:
+def is_key(leaf: object) -> bool:
     """Whether an array, or the description of one, holds random keys."""
     return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)

@@ -1,13 +1,19 @@
 """Whatever a user passes as a method, as a `Method`."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import optax
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import ArrayLike
 
-from depjax.base import Method
+from depjax.base import Axis, Key, Method, Params, Sample, State, Stream
+from depjax.base.protocols import PlainMethod
 from depjax.methods.gradient import Gradient
 from depjax.optim.pairing import is_optimizer
+from depjax.problems import Problem
+
+MethodLike: TypeAlias = Method | PlainMethod | optax.GradientTransformation | Axis
+"""What may be given wherever a method is expected."""
 
 
 def as_method(method: Any) -> Method:
@@ -26,37 +32,39 @@ def as_method(method: Any) -> Method:
 
 
 class _PlainMethod(Method):
-    method: Any
+    method: PlainMethod
 
-    def _member(self, name: str) -> Any:
+    def _member(self, name: str) -> Callable[..., Any]:
         own = getattr(self.method, name, None)
         return own if callable(own) else getattr(super(), name)
 
-    def init(self, *arguments: Any) -> PyTree:
-        return self.method.init(*arguments)
+    def init(self, problem: Problem, params: Params, sample: Sample) -> State:
+        return self.method.init(problem, params, sample)
 
-    def step(self, *arguments: Any) -> tuple[PyTree, PyTree]:
-        return self.method.step(*arguments)
+    def step(
+        self, problem: Problem, key: Key, params: Params, state: State, sample: Sample
+    ) -> tuple[Params, State]:
+        return self.method.step(problem, key, params, state, sample)
 
-    def query(self, params: PyTree, state: PyTree) -> PyTree:
+    def query(self, params: Params, state: State) -> Params:
         return self._member("query")(params, state)
 
-    def output(self, params: PyTree, state: PyTree) -> PyTree:
+    def output(self, params: Params, state: State) -> Params:
         return self._member("output")(params, state)
 
-    def step_costs(self, state: PyTree) -> dict[str, ArrayLike]:
+    def step_costs(self, state: State) -> dict[str, ArrayLike]:
         return self._member("step_costs")(state)
 
-    def output_weight(self, state: PyTree) -> ArrayLike:
+    def output_weight(self, state: State) -> ArrayLike:
         return self._member("output_weight")(state)
 
-    def extrapolate(self, params: PyTree, state: PyTree) -> PyTree:
+    def extrapolate(self, params: Params, state: State) -> Params:
         return self._member("extrapolate")(params, state)
 
-    def wrap_stream(self, stream: Any) -> Any:
+    def wrap_stream(self, stream: Stream) -> Stream:
         return self._member("wrap_stream")(stream)
 
-    def check(self, problem: Any) -> None:
+    def check(self, problem: Problem) -> None:
         self._member("check")(problem)
 
     def check_horizon(self, steps: int) -> None:

@@ -61,7 +61,7 @@ class SMM(Method):
         if not isinstance(problem.coder.divergence, Squared):
             raise ValueError("SMM needs the loss 'squared'; for the others use a gradient method")
 
-    def init(self, problem: DictionaryLearning, params: Array, sample: Array) -> SMMState:
+    def init(self, problem: DictionaryLearning, params: Array, sample: Array) -> SMMState:  # type: ignore[override]
         self.check(problem)
         code_moments = jnp.zeros((problem.rank, problem.rank), params.dtype)
         weight = jnp.zeros((), params.dtype)
@@ -69,7 +69,7 @@ class SMM(Method):
 
     def step(
         self,
-        problem: DictionaryLearning,
+        problem: DictionaryLearning,  # type: ignore[override]
         key: PRNGKeyArray,
         params: Array,
         state: SMMState,

@@ -1,7 +1,7 @@
 """What the methods share that choose which gradients another optimizer sees, and when."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from depjax.problems import Problem
 LARGEST_SIZE = 2**24
 """Sizes are traced as floats, and float32 holds every whole number up to this one."""
 
-Optimizer = Gradient | optax.GradientTransformation | Axis
+Optimizer: TypeAlias = Gradient | optax.GradientTransformation | Axis
 """What a `Wrapper` accepts as the method that takes its steps."""
 
 

@@ -2,18 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Axis, Law, Stream, trees
+from depjax.base import Axis, Key, Law, Params, Regularizer, Sample, Scalar, Stream, trees
 from depjax.base.axis import find_axes, lift, select
 from depjax.base.checks import real
-from depjax.base.protocols import Component
+from depjax.base.protocols import Component, RegularizerLike
 from depjax.base.tracing import reads
 from depjax.problems.means import full_precision, over_table
 from depjax.problems.merging import along, map_cells, merge
@@ -21,20 +20,29 @@ from depjax.prox import Unconstrained, as_regularizer
 
 
 class Problem(Component):
-    """Minimise φ(θ) = f(θ) + r(θ), where f(θ) = E_π ℓ(θ, x): equations (1) and (15).
+    """What to minimise: φ(θ) = f(θ) + r(θ), where f(θ) = E_π ℓ(θ, x). See equations (1) and (15).
 
-    Pass functions, or subclass and override `loss`, `gradient`, `objective` or `initial`. Arrays
-    that a function closes over are compiled into the program. Keep large or changing data in the
-    stream, in a subclass's fields or in an `equinox.Partial`, where it is traced.
+    The problem supplies the loss ℓ, the start and the regularizer r. The stream that you sweep it
+    with supplies the samples x and their stationary law π.
+
+    You can pass functions, or write a subclass that overrides `loss`, `gradient`, `objective` or
+    `initial`. An array that one of your functions closes over becomes a constant of the compiled
+    program. If the array is large or will change, keep it in the stream, in a field of your
+    subclass or in an `equinox.Partial`, where it becomes an argument of the program instead.
 
     Args:
-        loss: ℓ(params, sample), a scalar for one sample.
-        init: The starting parameters, or a function from a key to them. They are any pytree of
-            floats, such as an Equinox or a Flax NNX model.
-        regularizer: A set or a penalty. By default there is none.
-        smoothness: ρ, a Lipschitz constant of ∇f on the set. Stationarity measures need it.
-        gradient: G(params, sample), when it is not the gradient of `loss`.
-        objective: f(params), when it is not the mean loss. It is used as given under every stream.
+        loss: The function ℓ(params, sample), which returns a scalar for one sample.
+        init: The starting parameters, or a function from a random key to the starting parameters.
+            Parameters are any pytree of floats, such as an array, an Equinox model or a Flax NNX
+            model.
+        regularizer: A set, such as `Box(-1, 1)`, or a penalty, such as `L1(0.1)`. By default the
+            problem is unconstrained.
+        smoothness: ρ, a Lipschitz constant of ∇f on the set. The paper's bounds use it, and some
+            measures of stationarity take their default step from it.
+        gradient: The function G(params, sample). Give it when the direction of a step is not the
+            gradient of `loss`, as in temporal-difference learning.
+        objective: The function f(params). Give it when f is not the mean loss. The same function
+            is then used under every stream.
 
     Examples:
         >>> import depjax as dj
@@ -43,26 +51,25 @@ class Problem(Component):
         -6.0
     """
 
-    init: Any
-    regularizer: Any
-    smoothness: Any
-    loss_fn: Callable[..., Any] | None
-    gradient_fn: Callable[..., Any] | None
-    objective_fn: Callable[..., Any] | None
+    init: Params | Callable[[Key], Params]
+    regularizer: Regularizer
+    smoothness: float | None
+    loss_fn: Callable[[Params, Sample], Scalar] | None
+    gradient_fn: Callable[[Params, Sample], Params] | None
+    objective_fn: Callable[[Params], Scalar] | None
 
     def __init__(
         self,
-        loss: Callable[[PyTree, PyTree], Array] | None = None,
-        init: Any = None,
-        regularizer: Any = None,
-        smoothness: Any = None,
-        gradient: Callable[[PyTree, PyTree], PyTree] | None = None,
-        objective: Callable[[PyTree], Array] | None = None,
+        loss: Callable[[Params, Sample], Scalar] | Axis | None = None,
+        init: Params | Callable[[Key], Params] | Axis | None = None,
+        regularizer: RegularizerLike | Axis | None = None,
+        smoothness: float | Axis | None = None,
+        gradient: Callable[[Params, Sample], Params] | Axis | None = None,
+        objective: Callable[[Params], Scalar] | Axis | None = None,
     ) -> None:
-        for name, function in [("loss", loss), ("gradient", gradient), ("objective", objective)]:
-            if function is not None:
-                lift(lambda one, name=name: _check_callable(name, one), function)  # type: ignore[misc]
-        self.loss_fn, self.gradient_fn, self.objective_fn = loss, gradient, objective
+        self.loss_fn = _optional_function("loss", loss)
+        self.gradient_fn = _optional_function("gradient", gradient)
+        self.objective_fn = _optional_function("objective", objective)
         if not self._has("loss") and not self._has("gradient"):
             raise TypeError("a Problem needs a loss(params, sample), or a gradient")
         if init is None and type(self).initial is Problem.initial:
@@ -79,15 +86,16 @@ class Problem(Component):
 
     @property
     def has_fixed_start(self) -> bool:
-        """Whether `init` is a point, which must lie in the set. A random start is projected."""
+        """Whether `init` is a point. A point must lie in the set; a random start is projected."""
         return self.init is not None and not _is_function(self.init)
 
     def under(self, stream: Stream) -> "Problem":
-        """The problem with what it knows about f, such as a solution, for this stream's law.
+        """Return the problem with its solution and other constants worked out for this stream.
 
-        A sweep calls this for each of its streams. The built-in problems work out their constants
-        again, and leave None where one is not known. Override it if your own subclass has a
-        `solution` that depends on the law. Neither the problem nor the stream may hold an axis.
+        The objective f is a mean under the stream's law, so its minimiser depends on the stream. A
+        sweep calls `under` for each of its streams. A built-in problem then computes its constants
+        again, and sets any that it cannot find to None. Override `under` if your own subclass has
+        a `solution` that depends on the law. Neither the problem nor the stream may hold an axis.
 
         Examples:
             >>> import depjax as dj
@@ -102,13 +110,13 @@ class Problem(Component):
         """Whether the constants are known to be those of this stream's law already."""
         return False
 
-    def initial(self, key: PRNGKeyArray) -> PyTree:
-        """θ_1, for one seed."""
+    def initial(self, key: Key) -> Params:
+        """Return the starting parameters θ_1 for one seed."""
         params = self.init(key) if _is_function(self.init) else self.init
         return trees.as_floats(_as_parameters(params))
 
-    def loss(self, params: PyTree, sample: PyTree) -> Array:
-        """ℓ(θ, x)."""
+    def loss(self, params: Params, sample: Sample) -> Scalar:
+        """Return the loss ℓ(θ, x) of one sample."""
         if self.loss_fn is None:
             raise ValueError("this problem has a gradient but no f; give it loss= or objective=")
         value = self.loss_fn(params, sample)
@@ -116,20 +124,20 @@ class Problem(Component):
             raise ValueError(f"the loss must return a scalar; got shape {jnp.shape(value)}")
         return value
 
-    def gradient(self, params: PyTree, sample: PyTree) -> PyTree:
-        """G(θ, x), the stochastic gradient."""
+    def gradient(self, params: Params, sample: Sample) -> Params:
+        """Return the stochastic gradient G(θ, x) of one sample."""
         if self.gradient_fn is None:
             return jax.grad(lambda p: self.loss(p, sample))(params)
         return self.gradient_fn(params, sample)
 
-    def objective(self, params: PyTree) -> Array:
-        """f(θ), for a problem that gives its own. `mean_loss` works for every problem."""
+    def objective(self, params: Params) -> Scalar:
+        """Return f(θ) from the problem's own formula. Use `mean_loss` if there may be none."""
         if self.objective_fn is None:
             raise ValueError("this problem has no objective of its own; use mean_loss(law, params)")
         return self.objective_fn(params)
 
-    def mean_loss(self, law: Law, params: PyTree) -> Array:
-        """f(θ): the problem's own objective, or else the mean loss under `law`."""
+    def mean_loss(self, law: Law, params: Params) -> Scalar:
+        """Return f(θ): the problem's own objective, or else the mean loss under `law`."""
         if self._has("objective"):
             with full_precision():
                 return self.objective(params)
@@ -140,23 +148,23 @@ class Problem(Component):
             )
         return self._loss_under(law, params)
 
-    def _loss_under(self, law: Law, params: PyTree) -> Array:
+    def _loss_under(self, law: Law, params: Params) -> Scalar:
         total_of = functools.partial(_weighted_loss, self, params)
         model = jnp.zeros((), jnp.result_type(jnp.float32, *jax.tree.leaves(params)))
         return over_table(total_of, self.loss, params, law, model)
 
-    def mean_gradient(self, law: Law, params: PyTree) -> PyTree:
-        """∇f(θ): the mean of G(θ, x) under `law`, whose weights are held constant."""
+    def mean_gradient(self, law: Law, params: Params) -> Params:
+        """Return ∇f(θ): the mean of G(θ, x) under `law`. The weights are not differentiated."""
         total_of = functools.partial(_weighted_gradient, self, params)
         of_row = self.gradient if self._has("gradient") else self.loss
         return over_table(total_of, of_row, params, law, params)
 
     def batched(self) -> "Problem":
-        """The same problem for a `Batched` stream: its loss is the mean over a batch."""
+        """Return the same problem for a `Batched` stream. Its loss is the mean over a batch."""
         return _BatchMean(self)
 
 
-def under_each(problem: Problem, stream: Stream) -> Problem:
+def under_each(problem: Problem | Axis, stream: Stream | Axis) -> Problem:
     """`problem.under(stream)`, where either may be an axis or hold axes.
 
     A constant gains an axis of the stream only if it varies along that axis. If no constant
@@ -195,13 +203,13 @@ class _BatchMean(Problem):
     def _has(self, name: str) -> bool:
         return name == "gradient" or (name == "loss" and self.single._has(name))
 
-    def initial(self, key: PRNGKeyArray) -> PyTree:
+    def initial(self, key: Key) -> Params:
         return self.single.initial(key)
 
-    def loss(self, params: PyTree, sample: PyTree) -> Array:
+    def loss(self, params: Params, sample: Sample) -> Scalar:
         return jax.vmap(lambda x: self.single.loss(params, x))(sample).mean()
 
-    def gradient(self, params: PyTree, sample: PyTree) -> PyTree:
+    def gradient(self, params: Params, sample: Sample) -> Params:
         n = len(jax.tree.leaves(sample)[0])
         weights = jnp.full(n, 1 / n)
         if type(self.single).mean_gradient is not Problem.mean_gradient:
@@ -209,33 +217,37 @@ class _BatchMean(Problem):
         return _weighted_gradient(self.single, params, sample, weights)  # at a step's precision
 
 
-def _weighted_loss(problem: Problem, params: PyTree, samples: PyTree, weights: Array) -> Array:
+def _weighted_loss(problem: Problem, params: Params, samples: Sample, weights: Array) -> Array:
     return jnp.sum(weights * jax.vmap(lambda x: problem.loss(params, x))(samples))
 
 
-def _weighted_gradient(problem: Problem, params: PyTree, samples: PyTree, weights: Array) -> PyTree:
+def _weighted_gradient(problem: Problem, params: Params, samples: Sample, weights: Array) -> Params:
     if not problem._has("gradient"):  # one backward pass, and no gradient kept for each sample
         return jax.grad(lambda p: _weighted_loss(problem, p, samples, weights))(params)
     gradients = jax.vmap(lambda x: problem.gradient(params, x))(samples)
     return jax.tree.map(lambda g: jnp.tensordot(weights, g, 1).astype(g.dtype), gradients)
 
 
-def _check_callable(name: str, function: Any) -> None:
-    if not callable(function):
-        raise TypeError(f"{name} must be a function; got {function!r:.60}")
+def _optional_function(name: str, function: object) -> Callable[..., PyTree] | None:
+    def check(one: object) -> object:
+        if not callable(one):
+            raise TypeError(f"{name} must be a function; got {one!r:.60}")
+        return one
+
+    return None if function is None else lift(check, function)
 
 
-def _is_function(init: Any) -> bool:
+def _is_function(init: object) -> bool:
     """Tell a function of a key from a model, which is callable too, but is a pytree."""
     is_partial = isinstance(init, eqx.Partial | jax.tree_util.Partial)
     is_leaf = jax.tree_util.all_leaves([init]) or hasattr(init, "__wrapped__")
     return callable(init) and (is_partial or is_leaf)
 
 
-def _as_parameters(model: PyTree) -> PyTree:
+def _as_parameters(model: PyTree) -> Params:
     """`model` with numbers as its only leaves. A layer's activation becomes a node."""
 
-    def convert(path: Any, leaf: Any) -> Any:
+    def convert(path: jax.tree_util.KeyPath, leaf: object) -> object:
         if callable(leaf):
             return jax.tree_util.Partial(leaf)
         if isinstance(leaf, bool | str) or trees.is_key(leaf):
@@ -249,8 +261,8 @@ def _as_parameters(model: PyTree) -> PyTree:
     return jax.tree.map_with_path(convert, model)
 
 
-def _as_start(init: Any) -> Any:
-    def convert(leaf: Any) -> Any:
+def _as_start(init: Params) -> Params:
+    def convert(leaf: object) -> object:
         checked = real("init", leaf, array=True)
         return leaf if eqx.is_inexact_array(leaf) and not isinstance(leaf, np.generic) else checked
 

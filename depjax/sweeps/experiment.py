@@ -8,28 +8,24 @@ import math
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-import optax
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import PyTree
 
-from depjax.base import Axis, Horizon, Law, Measure, Method, Stream, trees
+from depjax.base import Axis, Horizon, Stream, trees
 from depjax.base.axis import cells, find_axes, lift, placeholders, replace, select
 from depjax.base.checks import flag, integer, warn
 from depjax.base.conversions import in_precision
-from depjax.base.measures import OutputRule, as_rule
+from depjax.base.measures import MeasureLike, as_rule
 from depjax.loop.cell import Cell, Stop
 from depjax.loop.keys import GENERATOR
-from depjax.methods.plain import as_method
+from depjax.methods.plain import MethodLike, as_method
 from depjax.problems import Problem
 from depjax.problems.problem import under_each
 from depjax.streams import Batched, Reference
-
-MethodLike = Method | optax.GradientTransformation | Axis
-MeasureLike = Measure | OutputRule | Callable[[Problem, Law, PyTree], ArrayLike] | Axis
 
 MAX_SAMPLES = 2_000_000_000
 """The largest horizon. Counters are 32-bit integers, as optax's are."""

@@ -45,7 +45,7 @@ def test_every_member_of_the_protocol_is_forwarded(name):
     arguments = list(signature.parameters)[1:]
     answer = getattr(Around(inner), name)(*arguments)
     assert inner.calls == [(name, *arguments)]
-    if signature.return_annotation is not None:
+    if signature.return_annotation != "None":
         assert answer == (name, *arguments)
 
 

@@ -1,0 +1,13 @@
+from .averaging import Averaged as Averaged
+from .batching import MLMC as MLMC
+from .batching import DataDrop as DataDrop
+from .batching import MiniBatch as MiniBatch
+from .batching import RandomizedBatching as RandomizedBatching
+from .gradient import Gradient as Gradient
+from .replay import Replay as Replay
+from .replay import ReverseReplay as ReverseReplay
+from .romberg import Romberg as Romberg
+from .smm import SMM as SMM
+from .srmm import SRMM as SRMM
+from .tables import MCSAG as MCSAG
+from .tables import RMISO as RMISO
