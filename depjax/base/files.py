@@ -125,8 +125,7 @@ def _check_replaceable(
         raise ValueError(f"{path} is not an ordinary file; choose another --out")
     with path.open("rb") as file:
         head = file.read(len(HDF5_SIGNATURE))
-        file.seek(0)
-        checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    checksum = checksum_of(path)
     if checksum in input_checksums or any(x.exists() and path.samefile(x) for x in inputs):
         raise ValueError(f"{path} is an input, and is never replaced; choose another --out")
     if is_own:
@@ -165,9 +164,20 @@ def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
         temporary.replace(path)
 
 
+def checksum_of(path: Path) -> str:
+    """The hexadecimal SHA-256 of a file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def seal_of(content: bytes | memoryview) -> bytes:
+    """The ending that holds the SHA-256 of `content`. Readers of HDF5 and zip pass over it."""
+    return _SEAL + hashlib.sha256(content).digest()
+
+
 def write_sealed(path: Path, content: bytes | memoryview) -> None:
-    """Write `content` and then its SHA-256. Readers of HDF5 and zip files pass over that seal."""
-    write_atomically(path, content, _SEAL, hashlib.sha256(content).digest())
+    """Write `content` and then its seal."""
+    write_atomically(path, content, seal_of(content))
 
 
 def write_netcdf(path: Path, data: "xr.Dataset | xr.DataTree") -> None:
@@ -209,24 +219,6 @@ def _hdf5_length(head: bytes) -> int | None:
         return None
     start = 40 if head[8:9] == b"\0" else 28
     return int.from_bytes(head[start : start + 8], "little")
-
-
-@contextlib.contextmanager
-def locked(lock_file: Path, out: Path) -> Iterator[None]:
-    """Hold `lock_file` while `out` is written, or refuse at once if another run does."""
-    import filelock
-
-    lock = filelock.FileLock(lock_file)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise OSError(
-            f"another run is writing {out}; wait for it, or choose another output"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextlib.contextmanager

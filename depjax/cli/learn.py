@@ -1,7 +1,6 @@
 """`depjax learn`."""
 
 import dataclasses
-import hashlib
 import re
 import sys
 from pathlib import Path
@@ -80,7 +79,7 @@ def command(
     import numpy as np
 
     from depjax.base.checks import integer
-    from depjax.base.files import write_outputs
+    from depjax.base.files import checksum_of, write_outputs
     from depjax.learn import Dictionary, fit
     from depjax.learn.resuming import identify, open_checkpoint
     from depjax.learn.settings import check_budget
@@ -108,7 +107,7 @@ def command(
     _check_outputs(file, saved, pictures, force)
 
     reading = reader | ({"largest_component": True} if largest_component else {})
-    checksum = _checksum(file)
+    checksum = checksum_of(file) if file.is_file() else None  # a pipe can be read only once
 
     if resume is None:
         refuses = loss == "kl" or bool(nonnegative and nonnegative_codes is not False)
@@ -134,7 +133,8 @@ def command(
     if resume is None and budget != 0:
         warn_if_blank(feed, feed.preview(np.random.default_rng(0)))
 
-    identity = identify(data, resume, **settings, samples=budget, chain=chain, paths=paths)
+    options = settings | {"samples": budget, "chain": chain, "paths": paths}
+    identity = identify(data, start.settings.columns, resume, **options)
     try:
         with open_checkpoint(saved, identity, force) as checkpoint:
             dictionary = checkpoint.train(start, feed, budget)
@@ -184,13 +184,6 @@ def _check_unchanged(resume: Path, start: "Dictionary", given: dict[str, Any]) -
             raise ValueError(
                 f"{resume} has {name} = {kept}, and --resume cannot change that to {value}"
             )
-
-
-def _checksum(file: Path) -> str | None:
-    if not file.is_file():  # a pipe can be read only once
-        return None
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _saved_flags(start: "Dictionary", checksum: str | None) -> dict[str, Any]:

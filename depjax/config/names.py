@@ -1,6 +1,5 @@
 """Finding what a config names: something of depjax's, `module:name`, or `file.py:name`."""
 
-import hashlib
 import importlib
 import os
 import sys
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from depjax.base.checks import suggest
+from depjax.base.files import checksum_of
 from depjax.sweeps.saved.description import is_user_module
 
 _PACKAGES = ("prox", "optim", "streams", "problems", "methods", "theory", "base", "io")
@@ -51,8 +51,7 @@ class Names:
         place = Path(os.path.normpath(path))  # one entry for all the spellings of a file
         if place.is_relative_to(self._folder):
             place = place.relative_to(self._folder)
-        with path.open("rb") as file:
-            self.files[place.as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+        self.files[place.as_posix()] = checksum_of(path)
         return path
 
     def _run_file(self, name: str) -> types.ModuleType:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import xarray as xr
 
 import depjax
 from depjax.base.checks import integer
-from depjax.base.files import seal_holds, write_netcdf
+from depjax.base.files import encode_netcdf, seal_holds, seal_of
 from depjax.learn.settings import Settings
 from depjax.learn.training import TrainingState, begin
 
@@ -75,9 +74,8 @@ def encode(atoms: np.ndarray, stored: Stored) -> bytes:
         "trained_samples": samples,
         "reading": json.dumps(reading, sort_keys=True),
     }
-    with tempfile.TemporaryDirectory() as folder:
-        write_netcdf(path := Path(folder, "dictionary.nc"), data)
-        return path.read_bytes()
+    content = bytes(encode_netcdf(data))
+    return content + seal_of(content)
 
 
 def read(path: Path) -> Stored:

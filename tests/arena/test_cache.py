@@ -1,7 +1,10 @@
 """Kept contests come back as they were, or are computed again."""
 
+import json
 import math
+import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,3 +49,16 @@ def test_a_folder_that_cannot_be_written_costs_only_time(cache):
     cache.folder.write_text("a file")
     with pytest.warns(DepjaxWarning, match="cannot be kept"):
         assert cache.get("a", lambda: 1) == (1, False)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cache_of_version_1_is_used_and_a_changed_digit_in_it_is_seen(cache):
+    """A release wrote these files for `depjax arena --instance short.toml --only PSGD`."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "arena-v1", cache.folder)
+    contest, limit = sorted(cache.folder.glob("*.json"))
+    for path in (contest, limit):
+        assert cache.get(path.stem, list) == (json.loads(path.read_text())["value"], True)
+    assert len(cache.get(contest.stem, list)[0]["errors"]) == 32
+    contest.write_text(contest.read_text().replace('"trials": ', '"trials": 1'))
+    with pytest.warns(DepjaxWarning, match="is damaged"):
+        assert cache.get(contest.stem, list) == ([], False)

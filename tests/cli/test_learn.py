@@ -1,17 +1,21 @@
+import itertools
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 
 import depjax as dj
 import depjax.learn
-from depjax.cli import learn, main
+from depjax.cli import main
 from depjax.learn import Dictionary, resuming
 
 SMALL = ["--rank", "4", "--samples", "2e3"]
+STORED = Path(__file__).parents[1] / "fixtures" / "v2"
 ROWS = np.random.default_rng(0).random((200, 16)).round(3)
 
 
@@ -52,60 +56,76 @@ def test_a_graph_gives_patches_of_k_nodes():
     assert Dictionary.load("new/ring.nc").k == 4
 
 
-LONG = ["--rank", "4", "--samples", "15000", "--out", "atoms.nc"]  # 8 rounds
+LONG = ["--rank", "4", "--samples", "15000", "--out", "atoms.nc"]
+ROUND = 2048  # so a long run has 8 rounds
 
 
 @pytest.fixture
-def rounds(monkeypatch):
-    """The rounds so far. Each can end in the action under its number, before it is on the curve."""
-    done, actions, train = [], {}, Dictionary._train_round
+def after_round(monkeypatch):
+    """Actions by a round's number. Each is taken once, when the progress log shows that round.
 
-    def counted(dictionary, rows):
-        train(dictionary, rows)
-        done.append(dictionary.samples)
-        actions.pop(len(done), lambda: None)()
+    The clock races, so that the log has a line for every round. Pictures are left empty.
+    """
+    actions, clock, plain_print = {}, itertools.count(step=10), print
 
-    monkeypatch.setattr(Dictionary, "_train_round", counted)
-    monkeypatch.setattr(learn, "_render", lambda *arguments: {})
-    return done, actions
+    def print_and_act(*parts, **options):
+        if parts and str(parts[0]).startswith("learning: "):
+            share = float(parts[0].removeprefix("learning: ").removesuffix("%")) / 100
+            actions.pop(round(share * 15000 / ROUND), lambda: None)()
+        plain_print(*parts, **options)
+
+    monkeypatch.setattr("builtins.print", print_and_act)
+    monkeypatch.setattr(time, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(resuming, "SAVE_SECONDS", np.inf)
+    monkeypatch.setattr(Figure, "savefig", lambda *arguments, **options: None)
+    return actions
 
 
-def interrupt(*arguments):
+def interrupt(*arguments, **options):
     raise KeyboardInterrupt
 
 
+def kept_rounds():
+    """How far the unfinished work has come."""
+    (kept,) = Path("atoms.nc.state").glob("*.nc")
+    return Dictionary.load(kept).samples // ROUND
+
+
+def assert_same_dictionary(first, second):
+    xr.testing.assert_identical(xr.load_dataset(first), xr.load_dataset(second))
+
+
 @pytest.mark.parametrize("source", ["rows.csv", "ring.edges -k 4", "rows.csv --resume start.nc"])
-def test_ctrl_c_keeps_the_work_and_the_same_command_ends_as_one_run(rounds, capsys, source):
+def test_ctrl_c_keeps_the_work_and_the_same_command_ends_as_one_run(after_round, capsys, source):
     depjax.learn.fit(ROWS, 4, samples=100).save("start.nc")
-    command, (done, actions) = ["learn", *source.split(), *LONG], rounds
+    command = ["learn", *source.split(), *LONG]
     assert main([*command, "--out", "whole.nc"]) == 0
-    done.clear()
-    actions.update({3: interrupt, 6: interrupt})
-    assert [main(command), main([*command, "--force"]), main(command)] == [130, 130, 0]
-    assert capsys.readouterr().err.count("The same command goes on") == 2
-    assert len(done) == 8 + 2
-    xr.testing.assert_identical(xr.load_dataset("atoms.nc"), xr.load_dataset("whole.nc"))
-    assert written() == {"start.nc", "whole.nc", "atoms.nc"}
+    # A run that began again would have only one round to keep at the second stop.
+    for stop, flags, kept in [(3, [], 3), (1, ["--force"], 3), (5, [], 5)]:
+        after_round[stop] = interrupt
+        assert (main(command + flags), kept_rounds()) == (130, kept)
+        assert "The same command goes on" in capsys.readouterr().err
+    assert main(command) == 0
+    assert_same_dictionary("atoms.nc", "whole.nc")
+    assert not Path("atoms.nc.state").exists()
 
 
-def test_ctrl_c_among_the_pictures_repeats_no_round(rounds, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(learn, "_render", interrupt)
-        assert main(["learn", "rows.csv", *LONG]) == 130
-    assert main(["learn", "rows.csv", *LONG]) == 0
-    assert len(rounds[0]) == 8
+def test_ctrl_c_among_the_pictures_keeps_every_round(after_round, monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", interrupt)
+    assert main(["learn", "rows.csv", *LONG]) == 130
+    (kept,) = Path("atoms.nc.state").glob("*.nc")
+    assert Dictionary.load(kept).samples == 15000 and not Path("atoms.nc").exists()
 
 
-def test_a_crash_keeps_what_was_saved_on_the_way(rounds, monkeypatch):
+def test_a_crash_keeps_what_was_saved_on_the_way(after_round, monkeypatch):
     monkeypatch.setattr(resuming, "SAVE_SECONDS", 0)
-    rounds[1][5] = lambda: 1 / 0
-    assert [main(["learn", "rows.csv", *LONG]) for _ in range(2)] == [1, 0]
-    assert len(rounds[0]) == 8 + 1
+    after_round[4] = lambda: 1 / 0
+    assert (main(["learn", "rows.csv", *LONG]), kept_rounds()) == (1, 4)
 
 
 @pytest.mark.parametrize("change", ["--seed 1", "--samples 16000", "data"])
-def test_unfinished_work_never_serves_another_run(rounds, capsys, change):
-    rounds[1][3] = interrupt
+def test_unfinished_work_never_serves_another_run(after_round, capsys, change):
+    after_round[3] = interrupt
     command = ["learn", "rows.csv", *LONG]
     assert main(command) == 130
     if change == "data":
@@ -114,23 +134,36 @@ def test_unfinished_work_never_serves_another_run(rounds, capsys, change):
         command += change.split()
     assert main(command) == 1
     assert "interrupted run with other data or flags" in capsys.readouterr().err
-    assert main([*command, "--force"]) == 0
-    assert len(rounds[0]) == 3 + 8
+    assert main([*command, "--force"]) == main([*command, "--out", "whole.nc"]) == 0
+    assert_same_dictionary("atoms.nc", "whole.nc")
+    assert not Path("atoms.nc.state").exists()
 
 
-def test_damaged_unfinished_work_is_done_again(rounds, capsys):
-    rounds[1][3] = interrupt
+def test_damaged_unfinished_work_is_done_again(after_round, capsys):
+    after_round[3] = interrupt
     assert main(["learn", "rows.csv", *LONG]) == 130
     (kept,) = Path("atoms.nc.state").glob("*.nc")
     kept.write_bytes(kept.read_bytes()[:1000])
-    assert main(["learn", "rows.csv", *LONG]) == 0
+    after_round[1] = interrupt
+    assert (main(["learn", "rows.csv", *LONG]), kept_rounds()) == (130, 1)
     assert "is damaged, so it is done again" in capsys.readouterr().err
-    assert len(rounds[0]) == 3 + 8
 
 
-def test_a_second_learn_on_one_output_is_refused(rounds, capsys):
+def test_the_unfinished_work_of_format_version_2_goes_on(after_round):
+    """A release stopped after three rounds, and wrote `whole.nc` without a stop."""
+    shutil.copytree(STORED.with_name("learn-v2-interrupted"), ".", dirs_exist_ok=True)
+    after_round[1] = interrupt
+    assert (main(["learn", "named.csv", *LONG]), kept_rounds()) == (130, 3)
+    assert main(["learn", "named.csv", *LONG]) == 0
+    found, whole = Dictionary.load("atoms.nc"), Dictionary.load("whole.nc")
+    np.testing.assert_allclose(found.atoms, whole.atoms, atol=1e-3)
+    xr.testing.assert_allclose(found.curve, whole.curve, rtol=1e-3)
+    assert found.settings.columns[0] == "band0" and not Path("atoms.nc.state").exists()
+
+
+def test_a_second_learn_on_one_output_is_refused(after_round, capsys):
     command, second = ["learn", "rows.csv", *LONG], []
-    rounds[1][2] = lambda: second.append(main([*command, "--force", "--seed", "1"]))
+    after_round[2] = lambda: second.append(main([*command, "--force", "--seed", "1"]))
     assert (main(command), second) == (0, [1])
     assert "another run is writing atoms.nc" in capsys.readouterr().err
     assert Dictionary.load("atoms.nc").settings.seed == 0
@@ -208,7 +241,7 @@ def test_a_negative_entry_is_refused_with_its_line(capsys):
 @pytest.mark.slow
 def test_a_shape_draws_the_atoms_as_images(monkeypatch):
     figures = []
-    monkeypatch.setattr("depjax.plots.figures.render", lambda x, _: figures.append(x) or b"")
+    monkeypatch.setattr(Figure, "savefig", lambda x, *arguments, **options: figures.append(x))
     assert main(["learn", "rows.csv", "--rank", "4", "--samples", "0", "--shape", "2x8"]) == 0
     assert [image.get_array().shape for image in figures[0].axes[0].images] == [(2, 8)] * 4
 
@@ -230,9 +263,6 @@ def test_a_wrong_shape_is_refused_before_training(arguments, message, capsys):
 
 def contents():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-
-
-STORED = Path(__file__).parents[1] / "fixtures" / "v2"
 
 
 @pytest.mark.parametrize(
@@ -260,6 +290,7 @@ def test_a_command_that_fails_changes_nothing(monkeypatch, capsys, arguments, me
     for name in ("result.nc", "dictionary.nc"):
         shutil.copyfile(STORED / name, name)
     shutil.copytree(STORED / "result.nc.state", "running.nc.state")
+    Path("running.nc.state/plan.json").unlink()  # format version 3 has none
     for name in ("data.nc", "x-atoms.png"):
         shutil.copyfile("rows.csv", name)
     Path("kept.nc.state").mkdir()
@@ -273,8 +304,8 @@ def test_a_command_that_fails_changes_nothing(monkeypatch, capsys, arguments, me
     assert contents() == before
 
 
-def test_an_interrupted_run_never_replaces_a_result_that_came_meanwhile(rounds, capsys):
-    rounds[1][3] = interrupt
+def test_an_interrupted_run_never_replaces_a_result_that_came_meanwhile(after_round, capsys):
+    after_round[3] = interrupt
     assert main(["learn", "rows.csv", *LONG]) == 130
     shutil.copyfile(STORED / "result.nc", "atoms.nc")
     before = contents()
@@ -283,11 +314,11 @@ def test_an_interrupted_run_never_replaces_a_result_that_came_meanwhile(rounds, 
     assert contents() == before
 
 
-def test_a_users_state_folder_is_left_and_no_path_is_saved(rounds, tmp_path):
+def test_a_users_state_folder_is_left_and_no_path_is_saved(after_round, tmp_path):
     Path("atoms.nc.state").mkdir()
     Path("atoms.nc.state/notes.tmp").write_text("mine")
     assert main(["learn", str(tmp_path / "rows.csv"), *SMALL, "--out", f"{tmp_path}/atoms.nc"]) == 0
-    assert written() == {"atoms.nc", "atoms.nc.state", "atoms.nc.state/notes.tmp"}
+    assert [path.name for path in Path("atoms.nc.state").iterdir()] == ["notes.tmp"]
     saved = Path("atoms.nc").read_bytes()
     assert tmp_path.name.encode() not in saved and b"rows.csv" not in saved
 
@@ -300,7 +331,7 @@ def test_a_users_state_folder_is_left_and_no_path_is_saved(rounds, tmp_path):
         ("rows.csv", "--skip-rows 9 --column 2 --column 5 --window 8"),
     ],
 )
-def test_resuming_goes_on_with_what_was_saved(rounds, capsys, file, flags):
+def test_resuming_goes_on_with_what_was_saved(after_round, capsys, file, flags):
     Path("kite.edges").write_text("1 2\n2 3\n3 1\n3 4\n4 5\n6 7\n7 8\n")
     assert main(["learn", file, *flags.split(), *SMALL, "--out", "a.nc"]) == 0
     resume = ["learn", file, "--resume", "a.nc", "--samples", "2000"]
@@ -317,7 +348,7 @@ def test_resuming_goes_on_with_what_was_saved(rounds, capsys, file, flags):
         assert "has chain = glauber" in capsys.readouterr().err
 
 
-def test_resuming_matches_a_tables_columns_by_name(rounds):
+def test_resuming_matches_a_tables_columns_by_name(after_round):
     table = pd.DataFrame(ROWS).add_prefix("band")
     table.to_csv("named.csv", index=False)
     table.iloc[:, ::-1].to_csv("turned.csv", index=False)
