@@ -189,6 +189,18 @@ def select(tree: object, indices: Mapping[str, int]) -> Any:
     return replace(tree, pick)
 
 
+def over_axes(function: Callable[..., object], *arguments: object) -> Any:
+    """`function(*arguments)`, or nested axes of its results if the arguments hold axes."""
+    axes = list(find_axes(arguments).values())
+    if not axes:
+        return function(*arguments)
+    first = copy.copy(axes[0])
+    first.values = tuple(
+        over_axes(function, *select(arguments, {first.name: i})) for i in range(len(first))
+    )
+    return first
+
+
 def cells(tree: object) -> Iterator[Any]:
     """Yield `tree` with its axes replaced by each combination of their values."""
     axes = find_axes(tree)

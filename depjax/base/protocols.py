@@ -232,6 +232,24 @@ class PlainStream(Protocol):
 StreamLike: TypeAlias = Stream | PlainStream
 
 
+class StreamWithLaw(PlainStream, Protocol):
+    """A stream that knows its stationary law."""
+
+    def law(self, params: Params, /) -> tuple[Sample, Array]: ...
+
+
+class FiniteStream(StreamWithLaw, Protocol):
+    """A stream that can say which row of its law it emitted last."""
+
+    def index(self, state: State, /) -> Array: ...
+
+
+class StreamWithDelta(StreamWithLaw, Protocol):
+    """A stream that knows how fast it mixes."""
+
+    def delta(self, lag: int, /) -> float: ...
+
+
 class PlainMethod(Protocol):
     """An object of any class that can stand for a `Method`."""
 

@@ -1,20 +1,21 @@
 """Gaussian autoregressions, started from their stationary law.
 
-Their states are unbounded, so the supremum in (10) is 1 at every lag and they have no `delta`.
-Their `law` is a quadrature rule.
+Their states are unbounded, so the supremum in equation (10) is 1 at every lag, and they have no
+`delta`. Their `law` is a quadrature rule.
 """
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 import scipy.linalg
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array
 
-from depjax.base import Axis
+from depjax.base import AnyArray, Axis, Key, Params
 from depjax.base.axis import cells, lift
 from depjax.base.checks import integer, real, require
 from depjax.streams.finite.labels import as_square, in_order, labels_of, state_labels
@@ -22,9 +23,12 @@ from depjax.streams.gaussian import GaussianStream
 
 
 class AutoRegressive(GaussianStream):
-    """AR(1) in each coordinate, with a law N(μ, σ²) that does not depend on the correlation a.
+    """A Gaussian process in which each coordinate is an independent AR(1) process.
 
         x_{t+1} = μ + a·(x_t − μ) + σ·√(1 − a²)·ε_{t+1},    ε ~ N(0, I).
+
+    The stationary law is N(μ, σ²) for every correlation a. Sweeping a therefore changes the
+    dependence between samples, and leaves the objective as it is.
 
     Args:
         correlation: a, strictly between −1 and 1. Samples k steps apart have correlation a^k.
@@ -39,13 +43,17 @@ class AutoRegressive(GaussianStream):
         ((5, 3), 4.0)
     """
 
-    correlation: Any
-    mean: Any
-    scale: Any
+    correlation: float
+    mean: AnyArray | float
+    scale: AnyArray | float
     shape: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
-        self, correlation: Any, shape: Any = (), mean: Any = 0.0, scale: Any = 1.0
+        self,
+        correlation: float | Axis,
+        shape: int | Sequence[int] | Axis = (),
+        mean: npt.ArrayLike | Axis = 0.0,
+        scale: npt.ArrayLike | Axis = 1.0,
     ) -> None:
         self.correlation = real("correlation", correlation)
         require(
@@ -54,7 +62,7 @@ class AutoRegressive(GaussianStream):
             "be stationary; got {0}",
             self.correlation,
         )
-        self.shape = lift(lambda one: tuple(integer("shape", n) for n in np.ravel(one)), shape)
+        self.shape = lift(_as_shape, shape)
         scale = lift(lambda one: in_order("scale", one, labels_of(next(cells(mean)))), scale)
         self.mean = real("mean", mean, array=True)
         self.scale = real("scale", scale, at_least=0, array=True)
@@ -66,13 +74,13 @@ class AutoRegressive(GaussianStream):
                 self.shape,
             )
 
-    def init(self, key: PRNGKeyArray) -> Array:
+    def init(self, key: Key) -> Array:
         return jax.random.normal(key, self.shape)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> Array:
+    def noise(self, key: Key, n: int) -> Array:
         return jax.random.normal(key, (n, *self.shape))
 
-    def advance(self, noise: Array, state: Array, params: PyTree) -> tuple[Array, Array]:
+    def advance(self, noise: Array, state: Array, params: Params) -> tuple[Array, Array]:
         a = jnp.asarray(self.correlation, state.dtype)
         state = a * state + jnp.sqrt((1 - a) * (1 + a)) * noise
         return self.mean + self.scale * state, state
@@ -86,8 +94,8 @@ class AutoRegressive(GaussianStream):
         return mean + scale * points.reshape(len(points), *self.shape)
 
     @property
-    def relaxation_time(self) -> Any:
-        """1 / (1 − |a|)."""
+    def relaxation_time(self) -> float:
+        """The relaxation time, 1 / (1 − |a|) steps."""
         return lift(lambda a: 1 / (1 - abs(a)), self.correlation)
 
 
@@ -109,13 +117,18 @@ class VectorAutoRegressive(GaussianStream):
         array([1.  , 0.75])
     """
 
-    process: Any
-    mean: Any
+    process: "_Process"
+    mean: AnyArray | float
 
-    def __init__(self, coefficients: Any, covariance: Any = 1.0, mean: Any = 0.0) -> None:
+    def __init__(
+        self,
+        coefficients: npt.ArrayLike | Axis,
+        covariance: npt.ArrayLike | Axis = 1.0,
+        mean: npt.ArrayLike | Axis = 0.0,
+    ) -> None:
         names = state_labels(next(cells(coefficients)))
 
-        def square(name: str, value: Any) -> Any:
+        def square(name: str, value: npt.ArrayLike | Axis) -> np.ndarray | Axis:
             return real(name, lift(lambda one: as_square(name, one, names), value), array=True)
 
         coefficients = square("coefficients", coefficients)
@@ -130,15 +143,15 @@ class VectorAutoRegressive(GaussianStream):
             lift(lambda one: len(one.covariance), self.process),
         )
 
-    def init(self, key: PRNGKeyArray) -> Array:
+    def init(self, key: Key) -> Array:
         root = jnp.asarray(self.process._state_root)
         return root @ jax.random.normal(key, root.shape[:1])
 
-    def noise(self, key: PRNGKeyArray, n: int) -> Array:
+    def noise(self, key: Key, n: int) -> Array:
         root = jnp.asarray(self.process._noise_root)
         return jax.random.normal(key, (n, len(root))) @ root.T
 
-    def advance(self, noise: Array, state: Array, params: PyTree) -> tuple[Array, Array]:
+    def advance(self, noise: Array, state: Array, params: Params) -> tuple[Array, Array]:
         centred = jnp.asarray(self.process.coefficients) @ state + noise
         return self.mean + centred, jnp.concatenate([centred, state[: -len(centred)]])
 
@@ -151,15 +164,15 @@ class VectorAutoRegressive(GaussianStream):
         return jnp.broadcast_to(self.mean, (1, self._dimension)) + centred
 
     def stationary_covariance(self) -> np.ndarray:
-        """The covariance of one sample, which solves a discrete Lyapunov equation."""
+        """Return the covariance of one sample, which solves a discrete Lyapunov equation."""
         if isinstance(self.process, Axis):
             raise ValueError(f"this stream holds the axis {self.process.name!r}; give it one value")
         rows = np.asarray(self.process._state_root, float)[: len(self.process.covariance)]
         return rows @ rows.T
 
     @property
-    def relaxation_time(self) -> Any:
-        """1 / (1 − the companion matrix's spectral radius)."""
+    def relaxation_time(self) -> float:
+        """The relaxation time: 1 / (1 − r) steps, where r is the companion's spectral radius."""
         return lift(lambda one: one._relaxation_time, self.process)
 
 
@@ -173,7 +186,7 @@ class _Process(eqx.Module):
     _sample_root: np.ndarray
     _relaxation_time: float
 
-    def __init__(self, coefficients: Any, covariance: Any) -> None:
+    def __init__(self, coefficients: np.ndarray, covariance: np.ndarray) -> None:
         shape = np.shape(coefficients)
         if len(shape) not in (2, 3) or shape[-1] != shape[-2] or 0 in shape:
             raise ValueError(f"coefficients must have shape (d, d) or (p, d, d); got {shape}")
@@ -200,6 +213,10 @@ class _Process(eqx.Module):
         stationary = scipy.linalg.solve_discrete_lyapunov(companion, padded)
         self._state_root, self._sample_root = _root(stationary), _root(stationary[:d, :d])
         self._relaxation_time = 1 / (1 - radius)
+
+
+def _as_shape(shape: npt.ArrayLike) -> tuple[int, ...]:
+    return tuple(integer("shape", size) for size in np.ravel(shape))
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:

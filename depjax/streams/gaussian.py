@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, ArrayLike
 
-from depjax.base import BlockStream
+from depjax.base import BlockStream, Params
 
 REPLICATES, POINTS = 8, 512
 """The law is this many tables of this many points each."""
@@ -37,21 +37,22 @@ class GaussianStream(BlockStream):
     def _from_standard(self, points: Array) -> Array:
         """The samples that belong to these rows of standard normal points."""
 
-    def law(self, params: PyTree = None) -> tuple[Array, Array]:
-        """A quadrature rule of 4,096 points for the Gaussian law, with its mean and covariance.
+    def law(self, params: Params = None) -> tuple[Array, Array]:
+        """Return a quadrature rule of 4,096 weighted points for the Gaussian law.
 
-        It is the pool of `law_replicates`. Above 2,048 dimensions there are too few points for
-        the covariances to be exact, and only the means and the variances are.
+        The rule has the exact mean and covariance. Above 2,048 dimensions it has too few points for
+        that, and only the means and the variances are exact. The rule pools the eight smaller rules
+        that `law_replicates` returns.
         """
         points, weights = standard_normal(self._dimension)
         rows = jnp.asarray(points).reshape(REPLICATES * POINTS, -1)
         return self._from_standard(rows), jnp.asarray(weights.ravel() / REPLICATES)
 
-    def law_replicates(self, params: PyTree = None) -> tuple[Array, Array]:
-        """The 8 independently randomised rules that make up `law`, along a new first axis.
+    def law_replicates(self, params: Params = None) -> tuple[Array, Array]:
+        """Return the eight independently randomised rules that make up `law`, stacked.
 
-        Each one's weights sum to 1. The standard deviation of their means of a function, divided
-        by √8, estimates the error of its mean under `law`.
+        The weights of each rule sum to 1. To estimate the error of a mean under `law`, take that
+        mean under each of the eight rules, and divide their standard deviation by √8.
         """
         samples, weights = self.law(params)
         shape = REPLICATES, POINTS

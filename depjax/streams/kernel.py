@@ -6,26 +6,27 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray, PyTree
 
-from depjax.base import Stream, trees
+from depjax.base import Axis, Key, Params, Sample, State, Stream, trees
 from depjax.base.axis import lift
 from depjax.base.checks import as_array, holds_numbers, is_abstract, require, widened
 
 
 class KernelChain(Stream):
-    """The chain of a function that draws the next state, such as an MCMC step or a simulator's.
+    """A stream made from any function that draws the next state, such as a step of MCMC.
 
         s_t = kernel(key_t, s_{t−1}, θ_t),    x_t = emit(s_t).
 
-    Its law is unknown, so a sweep measures against a `Reference` sample. If the kernel reads the
-    parameters, that sample is drawn anew at every point that is measured.
+    depjax does not know this chain's stationary law, so a sweep takes its measures on a `Reference`
+    sample. If the kernel reads the parameters, that sample is drawn anew at every point that is
+    measured.
 
     Args:
-        kernel: A function `(key, state, params) → state` in JAX, which keeps shapes and dtypes.
-            The fields of an Equinox module or an `equinox.Partial` are traced, and can hold an
-            `Axis`.
-        start: The state before the first step, any pytree, or a function from a key to it.
+        kernel: A JAX function `(key, state, params)` that returns the next state, with the same
+            shapes and dtypes. If it is an Equinox module or an `equinox.Partial`, its fields are
+            traced and can hold an `Axis`.
+        start: The state before the first step, which is any pytree, or a function from a key to
+            that state.
         emit: A function from a state to its sample. By default the sample is the state.
 
     Examples:
@@ -35,15 +36,15 @@ class KernelChain(Stream):
         [4.0, 2.0, 1.0]
     """
 
-    kernel: Any
-    start: Any
-    emit: Any
+    kernel: Callable[[Key, State, Params], State]
+    start: State | Callable[[Key], State]
+    emit: Callable[[State], Sample] | None
 
     def __init__(
         self,
-        kernel: Callable[[PRNGKeyArray, PyTree, PyTree], PyTree],
-        start: Any,
-        emit: Callable[[PyTree], PyTree] | None = None,
+        kernel: Callable[[Key, State, Params], State],
+        start: State | Callable[[Key], State] | Axis,
+        emit: Callable[[State], Sample] | None = None,
     ) -> None:
         require(callable, "kernel must be a function (key, state, params); got {0!r:.60}", kernel)
         if emit is not None:
@@ -51,10 +52,10 @@ class KernelChain(Stream):
         self.kernel, self.emit = kernel, emit
         self.start = lift(lambda one: one if callable(one) else _as_state(one), start)
 
-    def init(self, key: PRNGKeyArray) -> PyTree:
+    def init(self, key: Key) -> State:
         return jax.tree.map(jnp.asarray, self.start(key) if callable(self.start) else self.start)
 
-    def step(self, key: PRNGKeyArray, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def step(self, key: Key, state: State, params: Params) -> tuple[Sample, State]:
         new = self.kernel(key, state, params)
         wanted: Any = jax.tree.structure(state)
         if wanted != (found := jax.tree.structure(new)):
@@ -69,8 +70,8 @@ class KernelChain(Stream):
         return jax.tree.map(lambda x: x if trees.is_key(x) else widened(x), sample), new
 
 
-def _as_state(start: PyTree) -> PyTree:
-    def convert(leaf: Any) -> Any:
+def _as_state(start: State) -> State:
+    def convert(leaf: object) -> object:
         if trees.is_key(leaf) or is_abstract(leaf):
             return leaf
         if not holds_numbers(array := as_array("start", leaf)):

@@ -2,13 +2,17 @@
 
 import functools
 import math
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array
 
+from depjax.base import Key
 from depjax.base.tracing import cached
+
+Words = TypeVar("Words", Array, np.ndarray)
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
@@ -16,7 +20,7 @@ _PARITY = 0x1BD11BDA
 
 @cached()
 @functools.partial(jax.jit, static_argnums=1)
-def random_bits(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+def random_bits(key: Key, shape: tuple[int, ...]) -> Array:
     """Exactly `jax.random.bits(key, shape, uint32)`, about three times as fast on a CPU.
 
     There JAX runs the twenty rounds of Threefry (Salmon et al., 2011) as a loop through memory.
@@ -31,7 +35,7 @@ def random_bits(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     return a ^ b
 
 
-def threefry(first: Any, second: Any, counts: Any) -> tuple[Any, Any]:
+def threefry(first: Words, second: Words, counts: Words) -> tuple[Words, Words]:
     """The words that the key (first, second) gives the counters (0, counts), in NumPy or JAX."""
     words = first, second, first ^ second ^ _PARITY
     a, b = first, counts + second
@@ -45,7 +49,7 @@ def threefry(first: Any, second: Any, counts: Any) -> tuple[Any, Any]:
 
 @cached()
 @functools.partial(jax.jit, static_argnums=1)
-def fine_uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+def fine_uniform(key: Key, shape: tuple[int, ...]) -> Array:
     """Float32 uniforms on [0, 1) for which `u < p` has probability p down to about 1e-17.
 
     `jax.random.uniform` lies on a grid of 2⁻²³, so it would make any rarer event too common.
@@ -56,7 +60,7 @@ def fine_uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
 
 @cached()
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def uniform_index(key: PRNGKeyArray, shape: tuple[int, ...], size: int) -> Array:
+def uniform_index(key: Key, shape: tuple[int, ...], size: int) -> Array:
     """Int32 draws from 0, ..., size − 1."""
     if size > 2**12:  # one 32-bit word would favour some indices by more than a part in 10⁶
         return jax.random.randint(key, shape, 0, size, jnp.int32)

@@ -1,16 +1,18 @@
 """Drawing a stream's noise a chunk at a time, and running a stream outside a sweep."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
-from depjax.base import BlockStream, trees
+from depjax.base import BlockStream, Key, Params, Sample, State, trees
 from depjax.base.axis import find_axes
 from depjax.base.checks import integer
+from depjax.base.protocols import StreamLike
 
 CHUNK = 256
 """Noise is drawn this many steps at a time. Changing it changes every seeded result."""
@@ -19,42 +21,49 @@ CHUNK = 256
 class _PlainStream(BlockStream):
     """Any stream as a `BlockStream`. The noise of one that has only `step` is a key a step."""
 
-    stream: Any
+    stream: Any  # a `PlainStream`, whose optional members are looked up as they are needed
 
-    def init(self, key: PRNGKeyArray) -> PyTree:
+    def init(self, key: Key) -> State:
         return self.stream.init(key)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
-        return (self.stream.noise if offers(self.stream, "advance") else jax.random.split)(key, n)
+    def noise(self, key: Key, n: int) -> PyTree:
+        if offers(self.stream, "advance"):
+            return self.stream.noise(key, n)
+        return jax.random.split(key, n)
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         step = self.stream.advance if offers(self.stream, "advance") else self.stream.step
         return step(noise, state, params)
 
-    def advance_many(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
-        owner: Any = self.stream if offers(self.stream, "advance_many") else super()
-        return owner.advance_many(noise, state, params)
+    def advance_many(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
+        if offers(self.stream, "advance_many"):
+            return self.stream.advance_many(noise, state, params)
+        return super().advance_many(noise, state, params)
 
 
-def as_block_stream(stream: Any) -> BlockStream:
+def as_block_stream(stream: StreamLike) -> BlockStream:
     """A `BlockStream` as it is, and any other stream with the rest of that protocol."""
     return stream if isinstance(stream, BlockStream) else _PlainStream(stream)
 
 
-def offers(stream: Any, name: str) -> bool:
+def offers(stream: object, name: str) -> bool:
     """Whether a stream has this optional method. A field or a named tuple's `index` is not one."""
     return callable(getattr(stream, name, None)) and (
         getattr(type(stream), name, None) is not tuple.index
     )
 
 
-def chunk_noise(stream: Any, key: PRNGKeyArray, chunk: Any) -> PyTree:
+def chunk_noise(stream: StreamLike, key: Key, chunk: ArrayLike) -> PyTree:
     """The noise of the steps from `chunk`·CHUNK on. It depends on nothing but its position."""
     return as_block_stream(stream).noise(jax.random.fold_in(key, chunk), CHUNK)
 
 
 def over_rows(
-    step: Callable[[PyTree, PyTree], PyTree], noise: PyTree, carry: PyTree, first: Any, last: Any
+    step: Callable[[PyTree, PyTree], PyTree],
+    noise: PyTree,
+    carry: PyTree,
+    first: Array | int,
+    last: Array | int,
 ) -> PyTree:
     """carry ← step(row, carry) for the rows first ≤ i < last of `noise`."""
 
@@ -68,8 +77,8 @@ def over_steps(
     step: Callable[[PyTree, PyTree], PyTree],
     noise_of: Callable[[Array], PyTree],
     carry: PyTree,
-    first: Any,
-    last: Any,
+    first: Array | int,
+    last: Array | int,
     after_chunk: Callable[[PyTree], PyTree] = lambda carry: carry,
 ) -> PyTree:
     """The steps first ≤ t < last, with `noise_of(chunk)` called once for each chunk among them."""
@@ -85,8 +94,8 @@ def over_whole_chunks(
     step: Callable[[PyTree, PyTree], PyTree],
     noise_of: Callable[[Array], PyTree],
     carry: PyTree,
-    first: Any,
-    last: Any,
+    first: Array | int,
+    last: Array | int,
 ) -> PyTree:
     """`over_steps` for an accelerator, which runs a loop of fixed length without asking the host.
 
@@ -95,19 +104,18 @@ def over_whole_chunks(
 
     def one(chunk: Array, carry: PyTree) -> PyTree:
         def masked(carry: PyTree, row: tuple[Array, PyTree]) -> tuple[PyTree, None]:
-            return trees.where(
-                (first <= row[0]) & (row[0] < last), step(row[1], carry), carry
-            ), None
+            t, noise = row
+            return trees.where((first <= t) & (t < last), step(noise, carry), carry), None
 
         return jax.lax.scan(masked, carry, (chunk * CHUNK + jnp.arange(CHUNK), noise_of(chunk)))[0]
 
     return jax.lax.fori_loop(first // CHUNK, (last + CHUNK - 1) // CHUNK, one, carry)
 
 
-def sample(stream: Any, key: PRNGKeyArray, n: int, params: PyTree = None) -> PyTree:
-    """Draw x_1, ..., x_n, consecutive samples of a stream, along a new first axis.
+def sample(stream: StreamLike, key: Key, n: int, params: Params = None) -> Sample:
+    """Draw n consecutive samples x_1, ..., x_n from a stream, stacked along a new first axis.
 
-    A longer draw with the same key starts with the shorter one.
+    With the same key, a longer draw begins with the samples of a shorter one.
 
     Args:
         stream: Any stream without axes.
@@ -126,12 +134,13 @@ def sample(stream: Any, key: PRNGKeyArray, n: int, params: PyTree = None) -> PyT
 
 
 @eqx.filter_jit
-def _sample(stream: Any, key: PRNGKeyArray, n: int, params: PyTree) -> PyTree:
+def _sample(stream: StreamLike, key: Key, n: int, params: Params) -> Sample:
     start_key, noise_key = jax.random.split(key)
-    stream = as_block_stream(stream)
+    blocks = as_block_stream(stream)
 
-    def one(state: PyTree, chunk: Array) -> tuple[PyTree, PyTree]:
-        return stream.advance_many(chunk_noise(stream, noise_key, chunk), state, params)[::-1]
+    def one(state: State, chunk: Array) -> tuple[PyTree, PyTree]:
+        samples, state = blocks.advance_many(chunk_noise(blocks, noise_key, chunk), state, params)
+        return state, samples
 
-    _, samples = jax.lax.scan(one, stream.init(start_key), jnp.arange(-(-n // CHUNK)))
+    _, samples = jax.lax.scan(one, blocks.init(start_key), jnp.arange(math.ceil(n / CHUNK)))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:n], samples)

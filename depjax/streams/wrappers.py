@@ -1,14 +1,16 @@
 """Streams made from other streams."""
 
-from typing import Any
+import math
+from typing import cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import BlockStream, Law, Stream, trees
+from depjax.base import Axis, BlockStream, Key, Law, Params, Sample, State, trees
 from depjax.base.checks import integer
+from depjax.base.protocols import StreamLike, StreamWithLaw
 from depjax.streams.sampling import as_block_stream, offers
 
 RUNS, REPLICATES = 64, 8
@@ -16,14 +18,15 @@ RUNS, REPLICATES = 64, 8
 
 
 class Batched(BlockStream):
-    """Emit n consecutive samples in one step, along a new first axis, and count n.
+    """Emit n consecutive samples in each step, stacked along a new first axis.
 
-    In a sweep the method sees the batch's mean loss, (1/n)·Σ ℓ(θ, x_i), while measures keep to
-    single samples. A checkpoint between two batches reports the iterate after the earlier one.
+    A sweep counts such a step as n samples. The method sees the batch's mean loss, (1/n)·Σ ℓ(θ,
+    x_i), while the measures still refer to single samples. A checkpoint that falls between two
+    batches reports the iterate after the earlier batch.
 
     Args:
         stream: The source of the samples.
-        n: The batch size. As an `Axis` it is looped over.
+        n: The batch size. If it is an `Axis`, each size compiles its own program.
 
     Examples:
         >>> import jax, depjax as dj
@@ -31,33 +34,38 @@ class Batched(BlockStream):
         (5, 3)
     """
 
-    stream: Any
+    stream: StreamLike
     n: int = eqx.field(static=True)
 
-    def __init__(self, stream: Any, n: int) -> None:
+    def __init__(self, stream: StreamLike | Axis, n: int | Axis) -> None:
         if isinstance(stream, Batched):
             raise TypeError("this stream is batched already; batch its source once")
-        self.stream = stream
+        self.stream = cast(StreamLike, stream)
         self.n = integer("n", n)
 
-    def init(self, key: PRNGKeyArray) -> PyTree:
+    def init(self, key: Key) -> State:
         return self.stream.init(key)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
+    def noise(self, key: Key, n: int) -> PyTree:
         noise = as_block_stream(self.stream).noise(key, n * self.n)
         return jax.tree.map(lambda x: x.reshape(n, self.n, *x.shape[1:]), noise)
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         return as_block_stream(self.stream).advance_many(noise, state, params)
 
 
 class Reference(BlockStream):
-    """Give a stream a law: a fixed sample of it, so that ∇f ≈ (1/size)·Σ G(θ, x_i).
+    """Give a stream a law, in the form of a fixed sample: ∇f(θ) ≈ (1/size)·Σ G(θ, x_i).
 
-    A sweep wraps any stream without a `law` in this, with the defaults. Make one yourself to
-    choose its size or its burn-in. If the runs have not mixed, the sweep lengthens them, and if
-    that does not help it stops. The sample's own error, about σ/√size for gradients of spread σ,
-    is a floor under every stationarity measure, and the result stores that floor.
+    A sweep wraps every stream that has no `law` in a `Reference` with the default settings. Wrap
+    the stream yourself to choose the size or the burn-in.
+
+    The sample comes from independent runs of the stream. If those runs have not mixed, the sweep
+    lengthens them, and if that does not help, the sweep stops.
+
+    The sample has an error of its own, about σ/√size for gradients whose standard deviation is σ.
+    No measure of stationarity can show progress below that error, and the result stores it as the
+    measure's floor.
 
     Args:
         stream: The stream to run and to sample.
@@ -73,59 +81,64 @@ class Reference(BlockStream):
         (512,)
     """
 
-    stream: Any
+    stream: StreamLike
     size: int = eqx.field(static=True)
     burn_in: int = eqx.field(static=True)
     thin: int = eqx.field(static=True)
     seed: int = eqx.field(static=True)
 
     def __init__(
-        self, stream: Any, size: int = 4096, burn_in: int = 1024, thin: int = 64, seed: int = 0
+        self,
+        stream: StreamLike | Axis,
+        size: int | Axis = 4096,
+        burn_in: int | Axis = 1024,
+        thin: int | Axis = 64,
+        seed: int | Axis = 0,
     ) -> None:
         if isinstance(stream, Batched):
             raise TypeError("a law is over single samples; write Batched(Reference(stream), n)")
-        self.stream = stream
+        self.stream = cast(StreamLike, stream)
         self.size = integer("size", size)
         self.burn_in = integer("burn_in", burn_in, at_least=0)
         self.thin = integer("thin", thin)
         self.seed = integer("seed", seed, at_least=0, at_most=2**31 - 1)
 
     @property
-    def relaxation_time(self) -> Any:
-        """That of the wrapped stream, if it has one."""
+    def relaxation_time(self) -> float | None:
+        """The relaxation time of the wrapped stream, or None if it has none."""
         return getattr(self.stream, "relaxation_time", None)
 
-    def init(self, key: PRNGKeyArray) -> PyTree:
+    def init(self, key: Key) -> State:
         return self.stream.init(key)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
+    def noise(self, key: Key, n: int) -> PyTree:
         return as_block_stream(self.stream).noise(key, n)
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         return as_block_stream(self.stream).advance(noise, state, params)
 
-    def advance_many(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance_many(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         return as_block_stream(self.stream).advance_many(noise, state, params)
 
-    def law(self, params: PyTree = None) -> tuple[PyTree, Array]:
-        """The reference sample, drawn at `params`, with equal weights."""
+    def law(self, params: Params = None) -> tuple[Sample, Array]:
+        """Return the reference sample, drawn at `params`, with equal weights."""
         return draw_reference(self, params)[0]
 
 
-def with_law(stream: Any) -> Any:
+def with_law(stream: StreamLike) -> StreamWithLaw:
     """A stream that has a law as it is, and any other in a `Reference`."""
-    return stream if offers(stream, "law") else Reference(stream)
+    return cast(StreamWithLaw, stream) if offers(stream, "law") else Reference(stream)
 
 
-def is_approximate(stream: Stream) -> bool:
+def is_approximate(stream: StreamLike) -> bool:
     """Whether a stream's `law` has an error of its own, which `replicates` can show."""
     return isinstance(stream, Reference) or offers(stream, "law_replicates")
 
 
-def replicates(stream: Stream, law: Law, params: PyTree) -> tuple[PyTree, Array]:
+def replicates(stream: StreamLike, law: Law, params: Params) -> tuple[PyTree, Array]:
     """Independent tables that each stand for a stream's `law`, along a new first axis."""
     if not isinstance(stream, Reference):
-        return stream.law_replicates(params)  # type: ignore[attr-defined]
+        return stream.law_replicates(params)  # type: ignore[union-attr]
     samples, weights = law(params)  # its rows are ordered by run
     count = min(REPLICATES, len(weights))
     rows = len(weights) // count
@@ -137,7 +150,7 @@ def replicates(stream: Stream, law: Law, params: PyTree) -> tuple[PyTree, Array]
 
 
 def draw_reference(
-    reference: Reference, params: PyTree, stretch: Any = None
+    reference: Reference, params: Params, stretch: Array | int | None = None
 ) -> tuple[tuple[PyTree, Array], tuple[Array, Array]]:
     """The law of a `Reference`, with its burn-in and thinning `stretch` times as long.
 
@@ -145,14 +158,14 @@ def draw_reference(
     over all the steps before it, as (runs, times, features).
     """
     size, thin = reference.size, reference.thin
-    kept, skipped = -(-size // RUNS), -(-reference.burn_in // thin)
+    kept, skipped = math.ceil(size / RUNS), math.ceil(reference.burn_in / thin)
     watched = max(kept, 8)  # however small the sample is, its runs are long enough to be judged
 
-    def stride(key: PRNGKeyArray, state: PyTree) -> tuple[PyTree, PyTree]:
+    def stride(key: Key, state: State) -> tuple[PyTree, PyTree]:
         return reference.advance_many(reference.noise(key, thin), state, params)
 
     def run(number: Array) -> PyTree:
-        def leap(state: PyTree, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
+        def leap(state: State, key: Key) -> tuple[PyTree, PyTree]:
             if stretch is not None:
                 state = jax.lax.fori_loop(
                     1, stretch, lambda i, s: stride(jax.random.fold_in(key, 2**30 + i), s)[1], state
@@ -176,8 +189,8 @@ def draw_reference(
     return (table, jnp.full(size, 1 / size)), (features, means)
 
 
-def _features(samples: PyTree) -> Array:
+def _features(samples: Sample) -> Array:
     """Up to 128 entries of each array of a sample, and their sizes, which show a slow scale."""
     leaves = [x.reshape(len(x), -1) for x in jax.tree.leaves(samples) if not trees.is_key(x)]
-    columns = [x[:, :: max(1, -(-x.shape[1] // 128))].real.astype(float) for x in leaves]
+    columns = [x[:, :: max(1, math.ceil(x.shape[1] / 128))].real.astype(float) for x in leaves]
     return jnp.hstack([*columns, *map(jnp.abs, columns)]) if leaves else jnp.zeros((1, 1))

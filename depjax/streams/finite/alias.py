@@ -9,14 +9,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, ArrayLike
 
-from depjax.base import trees
+from depjax.base import Key, trees
 
 _CHUNK = 2**20  # slots built at a time, which bounds the temporary arrays
 
 
-def random_words(key: PRNGKeyArray, n: int) -> Array:
+def random_words(key: Key, n: int) -> Array:
     """Two random 32-bit words for each of n draws.
 
     One hash gives two words. `jax.random.bits` folds them into one, while a split keeps both.
@@ -48,10 +48,9 @@ class AliasTable(eqx.Module):
             group, place = np.flatnonzero(widths == width), np.arange(width)
             for laws in np.array_split(group, min(len(group), 1 + len(group) * width // _CHUNK)):
                 used = place < counts[laws, None]
-                source = indptr[laws, None] + place * used
-                slots[firsts[laws, None] + place] = _fill(
-                    outcomes[source], probabilities[source] * used
-                )
+                source = indptr[laws, None] + np.where(used, place, 0)
+                masses = np.where(used, probabilities[source], 0)
+                slots[firsts[laws, None] + place] = _fill(outcomes[source], masses)
         self.rows = np.stack([firsts, widths - 1], axis=1).astype(np.uint32)
         self.slots = slots
 

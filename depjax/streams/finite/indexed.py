@@ -1,14 +1,13 @@
 """A finite stream that also says which state each sample came from."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import BlockStream, trees
+from depjax.base import Axis, BlockStream, Key, Params, Sample, State, Stream, trees
 from depjax.base.axis import lift
+from depjax.base.protocols import FiniteStream, StreamLike
 from depjax.base.tracing import reads
 from depjax.streams.sampling import as_block_stream, offers
 from depjax.streams.wrappers import Batched, Reference
@@ -24,11 +23,13 @@ class IndexedSample(eqx.Module):
 
 
 class Indexed(BlockStream):
-    """Emit each sample of a finite stream with its state i and the probability π(i).
+    """A finite stream whose samples also say which state i they came from, and its weight π(i).
 
-    A method that keeps a table per state returns this from `wrap_stream`. Its samples then have
-    the fields `value`, `index`, `weight` and `num_states`, the last a Python int. The noise and
-    the states are those of the plain stream, so every method still sees the same data.
+    Use this in a method that keeps a table with one row for each state: return `Indexed(stream)`
+    from the method's `wrap_stream`. Each sample then has four fields. `value` is the plain sample,
+    `index` is i, `weight` is π(i), and `num_states` is the number of states as a Python integer.
+    The stream visits the same states as before, so every method in a sweep still sees the same
+    data.
 
     Args:
         stream: A stream with `index(state)` and a `law` that does not depend on the parameters.
@@ -40,32 +41,30 @@ class Indexed(BlockStream):
         (2, [0.5, 0.5, 0.5])
     """
 
-    stream: Any
+    stream: FiniteStream
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: FiniteStream | Stream | Axis) -> None:
         self.stream = lift(_finite, stream)
 
-    def init(self, key: PRNGKeyArray) -> PyTree:
+    def init(self, key: Key) -> State:
         return self.stream.init(key)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
+    def noise(self, key: Key, n: int) -> PyTree:
         return as_block_stream(self.stream).noise(key, n)
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         if jax.tree.leaves(params) and reads(self.stream.law, params):
             raise ValueError(
                 "a method with a table per state needs a fixed law, but that of "
                 f"{type(self.stream).__name__} depends on the parameters; use another method"
             )
         value, state = as_block_stream(self.stream).advance(noise, state, params)
-        index, weights = (
-            jnp.asarray(self.stream.index(state), jnp.int32),
-            self.stream.law(params)[1],
-        )
+        index = jnp.asarray(self.stream.index(state), jnp.int32)
+        _, weights = self.stream.law(params)
         return IndexedSample(value, index, trees.take(weights, index), len(weights)), state
 
 
-def _finite(stream: Any) -> Any:
+def _finite(stream: StreamLike) -> StreamLike:
     if isinstance(stream, Batched):
         raise TypeError("a method with a table per state takes single samples; remove Batched")
     if not (offers(stream, "index") and offers(stream, "law")):

@@ -1,16 +1,18 @@
 """Putting the rows of a pandas or xarray object in the order of another's labels."""
 
 import sys
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from depjax.base.checks import as_array
 
-Labels = tuple[Any, ...] | np.ndarray | None
+Labels = tuple[Hashable, ...] | np.ndarray | None
+Value = TypeVar("Value")
 
 
-def labels_of(value: Any, axis: int = 0) -> tuple[Any, ...] | None:
+def labels_of(value: Any, axis: int = 0) -> tuple[Hashable, ...] | None:
     """The labels along one axis, or None for a plain array."""
     pandas, xarray = sys.modules.get("pandas"), sys.modules.get("xarray")  # else none was made
     if pandas and isinstance(value, pandas.Series | pandas.DataFrame) and axis < value.ndim:
@@ -20,7 +22,7 @@ def labels_of(value: Any, axis: int = 0) -> tuple[Any, ...] | None:
     return None
 
 
-def in_order(name: str, value: Any, labels: Labels, axis: int = 0) -> Any:
+def in_order(name: str, value: Value, labels: Labels, axis: int = 0) -> Value | np.ndarray:
     """`value` with its rows, or the entries of another `axis`, in the order of `labels`.
 
     The number 1 matches the "1" of a file's header. Where the two sets of labels differ, position
@@ -39,7 +41,7 @@ def in_order(name: str, value: Any, labels: Labels, axis: int = 0) -> Any:
     return np.take(as_array(name, value), order, axis)
 
 
-def _order(name: str, value: Any, labels: Labels, axis: int) -> list[int] | None:
+def _order(name: str, value: object, labels: Labels, axis: int) -> list[int] | None:
     """Where each of `labels` stands in `value`; None if nothing has to move."""
     own = labels_of(value, axis)
     if own is None or labels is None or len(own) != len(labels):
@@ -63,7 +65,7 @@ def _order(name: str, value: Any, labels: Labels, axis: int) -> list[int] | None
     )
 
 
-def beside(name: str, value: Any, other: Any) -> Any:
+def beside(name: str, value: Value, other: object) -> Value | np.ndarray:
     """`value` in the order of the rows of `other`, another column of the same samples.
 
     A default index beside a shuffled one is refused. It holds labels if the other table was sorted
@@ -79,12 +81,12 @@ def beside(name: str, value: Any, other: Any) -> Any:
     return in_order(name, value, wanted)
 
 
-def is_count(labels: tuple[Any, ...]) -> bool:
+def is_count(labels: tuple[Hashable, ...]) -> bool:
     """Whether the labels are 0, 1, 2, ..., as they are when nobody gave any."""
     return labels == tuple(range(len(labels)))
 
 
-def state_labels(matrix: Any) -> tuple[Any, ...] | None:
+def state_labels(matrix: object) -> tuple[Hashable, ...] | None:
     """The labels of a square table's rows; those of its columns if only they have names."""
     rows, columns = labels_of(matrix), labels_of(matrix, 1)
     if rows and columns and is_count(rows) and set(map(str, rows)) != set(map(str, columns)):
@@ -92,9 +94,12 @@ def state_labels(matrix: Any) -> tuple[Any, ...] | None:
     return rows
 
 
-def as_square(name: str, matrix: Any, labels: Labels = None) -> Any:
+def as_square(name: str, matrix: Value, labels: Labels = None) -> Value | np.ndarray:
     """A square table with its rows and columns in the order of `labels`, by default its rows'."""
     labels = labels_of(matrix) if labels is None else labels
-    for axis, order in enumerate([_order(name, matrix, labels, axis) for axis in (0, 1)]):
-        matrix = matrix if order is None else np.take(as_array(name, matrix), order, axis)
-    return matrix
+    orders = [_order(name, matrix, labels, axis) for axis in (0, 1)]
+    arranged: Value | np.ndarray = matrix
+    for axis, order in enumerate(orders):
+        if order is not None:
+            arranged = np.take(as_array(name, arranged), order, axis)
+    return arranged

@@ -1,14 +1,16 @@
 """A finite Markov chain with any transition matrix."""
 
 import math
-from typing import Any, NoReturn
+from collections.abc import Hashable
+from typing import NoReturn
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+import numpy.typing as npt
+from jaxtyping import Array
 from scipy.sparse import csr_array
 
-from depjax.base import Axis, BlockStream, trees
+from depjax.base import Axis, BlockStream, Key, Params, Sample, trees
 from depjax.base.axis import lift
 from depjax.base.checks import integer, is_abstract, real, require
 from depjax.streams.finite import powers
@@ -16,29 +18,33 @@ from depjax.streams.finite.alias import random_words
 from depjax.streams.finite.spectrum import absolute_gap
 from depjax.streams.finite.structure import closed_classes
 from depjax.streams.finite.table import as_table, by_state, num_rows
-from depjax.streams.finite.transition import Transition
+from depjax.streams.finite.transition import Matrix, Transition
 
 
 class MarkovChain(BlockStream):
-    """The chain with P(X_{t+1} = j | X_t = i) = P_ij, which emits row X_{t+1} of `values`.
+    """A finite Markov chain with any transition matrix P.
 
-    Memory is proportional to the nonzeros of P, and a step costs the same for any number of
-    states. Rows of `values` may repeat, which gives a function of a hidden chain, as in
-    Assumption 2.3(i); Δ of the hidden chain is then an upper bound on (10).
+        P(X_{t+1} = j | X_t = i) = P_ij,    x_{t+1} = values[X_{t+1}].
 
-    A chain with several closed classes has many stationary laws. Unless `stationary` names one,
-    it starts uniformly, `stationary()` and `law` refuse, and Δ is 1, its value for the least
-    favourable law.
+    The chain takes memory in proportion to the nonzero entries of P, and a step costs the same for
+    any number of states.
+
+    Several states may share a value. The samples are then a function of a hidden chain, as in
+    Assumption 2.3(i), and the hidden chain's `delta` is an upper bound on equation (10).
+
+    A chain with several closed classes has many stationary laws, and you must choose one with
+    `stationary`. Until you do, the chain starts at a uniformly drawn state, `stationary()` and
+    `law` raise an error, and `delta` is 1, which is its value for the least favourable law.
 
     Args:
-        transition: P, as nested lists, an array or a SciPy sparse matrix, or an `Axis` of them.
-            Each row must sum to 1 within 1e-4, and is rescaled. A DataFrame's columns, and
-            labelled `values` and `stationary`, are put in the order of its rows.
-        values: An array, or a pytree of arrays, whose first axis lists the states. By default
-            the chain emits the index of its state.
+        transition: P, as nested lists, an array, a DataFrame or a SciPy sparse matrix, or an `Axis`
+            of them. Each row must sum to 1 within 1e-4, and is then rescaled. If P has labels, its
+            columns and any labelled `values` and `stationary` are put in the order of its rows.
+        values: An array, or a pytree of arrays, with one row for each state. By default the chain
+            emits the index of its state.
         start: The index of the state before the first step. By default it is drawn from π.
-        stationary: π, if you know it or must choose it. It is checked against πP = π, and up to
-            2,048 states against the solved law.
+        stationary: The stationary law π, if you know it or must choose it. The chain checks that πP
+            = π. With at most 2,048 states, it also solves for π itself and compares the two.
 
     Examples:
         >>> import depjax as dj
@@ -47,12 +53,16 @@ class MarkovChain(BlockStream):
         (array([0.75, 0.25]), 0.45, 3)
     """
 
-    transition: Any
-    values: PyTree
-    start: Any
+    transition: Transition
+    values: Sample
+    start: np.int32 | None
 
     def __init__(
-        self, transition: Any, values: PyTree = None, start: Any = None, stationary: Any = None
+        self,
+        transition: Matrix | Transition | Axis,
+        values: Sample = None,
+        start: int | Axis | None = None,
+        stationary: npt.ArrayLike | None = None,
     ) -> None:
         self.transition = lift(
             lambda one: one if isinstance(one, Transition) else Transition(one, stationary),
@@ -68,73 +78,81 @@ class MarkovChain(BlockStream):
         )
         self.start = as_row("start", start, states)
 
-    def init(self, key: PRNGKeyArray) -> Array:
+    def init(self, key: Key) -> Array:
         if self.start is None:
             return self.transition.first(key)
         return jnp.asarray(self.start, jnp.int32)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> Array:
+    def noise(self, key: Key, n: int) -> Array:
         return random_words(key, n)
 
-    def advance(self, noise: Array, state: Array, params: PyTree) -> tuple[PyTree, Array]:
+    def advance(self, noise: Array, state: Array, params: Params) -> tuple[Sample, Array]:
         state = self.transition.next(state, noise)
-        return state if self.values is None else trees.take(self.values, state), state
+        sample = state if self.values is None else trees.take(self.values, state)
+        return sample, state
 
     def index(self, state: Array) -> Array:
-        """The row of `values` that was last emitted."""
+        """Return the number of the row of `values` that the stream emitted last."""
         return state
 
-    def law(self, params: PyTree = None) -> tuple[PyTree, Array]:
-        """Every state, weighted by π."""
+    def law(self, params: Params = None) -> tuple[Sample, Array]:
+        """Return every state's value, and the weights π."""
         if self._single().weights is None:
             self._refuse_law()
         indices = jnp.arange(self.transition.num_states, dtype=jnp.int32)
-        return indices if self.values is None else self.values, jnp.asarray(self.transition.weights)
+        samples = indices if self.values is None else self.values
+        return samples, jnp.asarray(self.transition.weights)
 
     @property
-    def labels(self) -> tuple[Any, ...] | None:
+    def labels(self) -> tuple[Hashable, ...] | None:
         """The names of the states in order, if the transition matrix was a labelled table."""
         return self._single().labels
 
     def matrix(self) -> csr_array:
-        """P, as a SciPy sparse array in float64."""
+        """Return P, as a SciPy sparse array in float64."""
         return self._single().matrix()
 
     def stationary(self) -> np.ndarray:
-        """The law π with πP = π, in float64."""
+        """Return the law π that satisfies πP = π, in float64."""
         law = self._single().stationary()
         if law is None:
             self._refuse_law()
         return law
 
-    def delta(self, lag: int, starts: Any = None) -> float:
-        """Δ of (10): the largest total-variation distance from a row of P^lag to π, in float64.
+    def delta(self, lag: int, starts: npt.ArrayLike | None = None) -> float:
+        """Return the largest total-variation distance from a row of P^lag to π: equation (10).
 
         Args:
             lag: The number of steps.
-            starts: The rows to look at, by default all. Above 2,048 states each row is followed
-                step by step, and a job of more than a few minutes is refused.
+            starts: The starting states to consider. By default all are. A chain of more than 2,048
+                states is followed step by step from each start, and a job that would take more than
+                a few minutes is refused.
         """
-        lag, starts = integer("lag", lag, at_least=0), self._rows(starts)
+        lag, rows = integer("lag", lag, at_least=0), self._rows(starts)
         if self._is_ambiguous():
             return 1.0
-        return powers.distance(self.matrix(), self.stationary(), lag, starts)
+        return powers.distance(self.matrix(), self.stationary(), lag, rows)
 
-    def mixing_time(self, eps: float = 0.25, starts: Any = None) -> float:
-        """The least lag with `delta(lag, starts)` ≤ `eps`, as an int, or else infinity."""
-        eps, starts = real("eps", eps, at_least=1e-14), self._rows(starts)
+    def mixing_time(self, eps: float = 0.25, starts: npt.ArrayLike | None = None) -> float:
+        """Return the least lag with `delta(lag, starts)` ≤ `eps`, or infinity if there is none."""
+        eps, rows = real("eps", eps, at_least=1e-14), self._rows(starts)
         if self._is_ambiguous():
             return math.inf if eps < 1 else 0
-        return powers.first_lag(self.matrix(), self.stationary(), eps, starts)
+        return powers.first_lag(self.matrix(), self.stationary(), eps, rows)
 
     @property
     def relaxation_time(self) -> float | None:
-        """1 / (spectral gap), or None if it cannot be resolved, or above 1,024 states."""
+        """The relaxation time, 1 / (spectral gap) steps.
+
+        It is None for a chain of more than 1,024 states, and for a gap that float64 cannot resolve.
+        """
         transition = self.transition
         if isinstance(transition, Axis) or is_abstract(transition) or transition.num_states > 1024:
             return None
         gap = absolute_gap(self.matrix())
-        return None if gap is None else 1 / gap if gap else math.inf
+        if gap is None:
+            return None
+        return 1 / gap if gap else math.inf
 
     def _single(self) -> Transition:
         if isinstance(self.transition, Axis):
@@ -143,7 +161,7 @@ class MarkovChain(BlockStream):
             )
         return self.transition
 
-    def _rows(self, starts: Any) -> np.ndarray:
+    def _rows(self, starts: npt.ArrayLike | None) -> np.ndarray:
         n = self._single().num_states
         if starts is None:
             return np.arange(n)
@@ -162,7 +180,7 @@ class MarkovChain(BlockStream):
         )
 
 
-def as_row(name: str, index: Any, rows: Any) -> Any:
+def as_row(name: str, index: int | Axis | None, rows: int | Axis) -> np.int32 | None:
     """Check the index of one of `rows` states, or None. It is traced, so it never recompiles."""
     if index is None:
         return None

@@ -1,11 +1,10 @@
 """Data that was recorded once, played in order."""
 
-from typing import Any
-
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+import numpy as np
+from jaxtyping import Array
 
-from depjax.base import trees
+from depjax.base import Axis, Key, Params, Sample, trees
 from depjax.base.axis import lift
 from depjax.streams.finite.markov import as_row
 from depjax.streams.finite.table import UniformTable, as_table, num_rows
@@ -13,13 +12,13 @@ from depjax.streams.noise import uniform_index
 
 
 class Recorded(UniformTable):
-    """Emit the n rows of a record in order, and go back to row 0 after the last.
+    """Emit the n rows of a recorded data set in order, and go back to row 0 after the last.
 
         x_t = values[(first + t − 1) mod n].
 
-    The law is the record's empirical one, so measures refer to the mean loss over the record
-    and not to the process behind it. A record has no exact Δ; estimate its dependence with
-    `depjax.theory.autocorrelation_time`.
+    The stream's law gives every row the same weight. Measures therefore refer to the mean loss over
+    the record, and not to the process that produced the record. A record has no `delta`; use
+    `depjax.theory.autocorrelation_time` to estimate how dependent its rows are.
 
     Args:
         values: An array, or a pytree of arrays, whose first axis is time.
@@ -31,21 +30,21 @@ class Recorded(UniformTable):
         [10, 20, 30, 10, 20]
     """
 
-    first: Any
+    first: np.int32 | None
 
-    def __init__(self, values: PyTree, first: Any = 0) -> None:
+    def __init__(self, values: Sample, first: int | Axis | None = 0) -> None:
         self.values = as_table(values)
         self.first = as_row("first", first, lift(num_rows, self.values))
 
-    def init(self, key: PRNGKeyArray) -> Array:
+    def init(self, key: Key) -> Array:
         n = num_rows(self.values)
         if self.first is None:
             return uniform_index(key, (), n)
         return (jnp.asarray(self.first, jnp.int32) - 1) % n
 
-    def noise(self, key: PRNGKeyArray, n: int) -> Array:
+    def noise(self, key: Key, n: int) -> Array:
         return jnp.zeros(n, bool)  # never read; a loop takes its length from it
 
-    def advance(self, noise: Array, state: Array, params: PyTree) -> tuple[PyTree, Array]:
+    def advance(self, noise: Array, state: Array, params: Params) -> tuple[Sample, Array]:
         state = jnp.where(state + 1 < num_rows(self.values), state + 1, 0)
         return trees.take(self.values, state), state

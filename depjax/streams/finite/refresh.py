@@ -1,14 +1,13 @@
 """Independent draws, and the chain that redraws its state at random times."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import trees
+from depjax.base import Axis, Key, Params, Sample, trees
 from depjax.base.axis import lift
 from depjax.base.checks import integer, real, require
 from depjax.streams.finite.table import UniformTable, as_table, num_rows
@@ -16,9 +15,10 @@ from depjax.streams.noise import fine_uniform, uniform_index
 
 
 class Refresh(UniformTable):
-    """Redraw one of n states uniformly with probability 1/m, and stay otherwise.
+    """A chain that redraws its state uniformly with probability 1/m, and otherwise stays put.
 
-    The law is uniform for every m, so m changes the mixing and nothing else:
+    The stationary law is uniform on the n states for every m. Sweeping m therefore changes how fast
+    the chain mixes, and nothing else. After k steps, the total-variation distance from the law is
 
         Δ(k) = (1 − 1/n)·(1 − 1/m)^k.
 
@@ -33,10 +33,12 @@ class Refresh(UniformTable):
         0.375
     """
 
-    relaxation_time: Any
-    start: Any
+    relaxation_time: float
+    start: np.int32 | None
 
-    def __init__(self, values: PyTree, relaxation_time: Any, start: Any = None) -> None:
+    def __init__(
+        self, values: Sample, relaxation_time: float | Axis, start: int | Axis | None = None
+    ) -> None:
         self.values = as_table(values)
         self.relaxation_time = real("relaxation_time", relaxation_time, at_least=1, at_most=1e15)
         self.start = None if start is None else lift(np.int32, integer("start", start, at_least=0))
@@ -47,41 +49,45 @@ class Refresh(UniformTable):
             self.start,
         )
 
-    def init(self, key: PRNGKeyArray) -> Array:
+    def init(self, key: Key) -> Array:
         if self.start is None:
             return uniform_index(key, (), num_rows(self.values))
         return jnp.asarray(self.start, jnp.int32)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> tuple[Array, Array]:
+    def noise(self, key: Key, n: int) -> tuple[Array, Array]:
         index_key, coin_key = jax.random.split(key)
         return uniform_index(index_key, (n,), num_rows(self.values)), fine_uniform(coin_key, (n,))
 
-    def advance(self, noise: PyTree, state: Array, params: PyTree) -> tuple[PyTree, Array]:
+    def advance(self, noise: PyTree, state: Array, params: Params) -> tuple[Sample, Array]:
         index, coin = noise
         state = jnp.where(coin * self.relaxation_time < 1, index, state)
         return trees.take(self.values, state), state
 
     def stationary(self) -> np.ndarray:
-        """π, in float64."""
+        """Return the stationary law π, in float64."""
         n = num_rows(self.values)
         return np.full(n, 1 / n)
 
     def delta(self, lag: int) -> float:
-        """Δ at `lag`: the largest total-variation distance from a row of P^lag to π."""
+        """Return Δ(lag), the largest total-variation distance from π after `lag` steps."""
         lag = integer("lag", lag, at_least=0)
         return (1 - 1 / num_rows(self.values)) * (1 - 1 / float(self.relaxation_time)) ** lag
 
     def mixing_time(self, eps: float = 0.25) -> int:
-        """The least lag with Δ ≤ `eps`."""
+        """Return the least lag with `delta(lag)` ≤ `eps`."""
         eps = real("eps", eps, above=0)
-        if self.delta(0) <= eps or self.relaxation_time == 1:
-            return int(self.delta(0) > eps)
+        if self.delta(0) <= eps:
+            return 0
+        if self.relaxation_time == 1:
+            return 1
         lag = math.floor(math.log(eps / self.delta(0)) / math.log1p(-1 / self.relaxation_time))
         return lag if self.delta(lag) <= eps else lag + 1
 
 
 class IID(Refresh):
-    """Independent uniform draws from `values`: `Refresh` with m = 1, so Δ(k) = 0 for k ≥ 1.
+    """Independent uniform draws from the rows of `values`.
+
+    This is `Refresh` with m = 1, so Δ(k) = 0 for every k ≥ 1.
 
     Examples:
         >>> import depjax as dj
@@ -89,5 +95,5 @@ class IID(Refresh):
         1
     """
 
-    def __init__(self, values: PyTree) -> None:
+    def __init__(self, values: Sample) -> None:
         super().__init__(values, relaxation_time=1)

@@ -1,15 +1,14 @@
 """Streams with a uniform law that do not mix geometrically."""
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import trees
+from depjax.base import Axis, Key, Params, Sample, State, trees
 from depjax.base.axis import lift
 from depjax.base.checks import integer, real
 from depjax.streams.finite.table import UniformTable, as_table, num_rows
@@ -17,12 +16,16 @@ from depjax.streams.noise import fine_uniform, uniform_index
 
 
 class SlowingChain(UniformTable):
-    """A time-inhomogeneous chain: step t redraws one of n states with probability t^(−γ).
+    """A chain that mixes ever more slowly: step t redraws the state with probability t^(−γ).
+
+    The law is uniform on the n states. The distance from that law at time t, given the state k
+    steps earlier, is
 
         Δ_[t−k,t] = (1 − 1/n)·Π_{s=t−k+1..t} (1 − s^(−γ)) ≈ exp(−k·t^(−γ)).
 
-    It meets Assumption 2.2 for γ < 1. Yet its relaxation time t^γ grows, so with steps c/√t the
-    squared Moreau gradient falls as t^(γ − 1/2), and at γ = 1/2 not at all.
+    The chain meets Assumption 2.2 for γ < 1, but its relaxation time t^γ keeps growing. With the
+    step size c/√t, the squared Moreau gradient therefore falls only as t^(γ − 1/2). At γ = 1/2 it
+    does not fall at all.
 
     Args:
         values: An array, or a pytree of arrays, whose first axis lists the states.
@@ -34,29 +37,29 @@ class SlowingChain(UniformTable):
         0.45
     """
 
-    exponent: Any
+    exponent: float
 
-    def __init__(self, values: PyTree, exponent: Any) -> None:
+    def __init__(self, values: Sample, exponent: float | Axis) -> None:
         self.values = as_table(values)
         self.exponent = real("exponent", exponent, at_least=0, at_most=1)
 
-    def init(self, key: PRNGKeyArray) -> tuple[Array, Array]:
+    def init(self, key: Key) -> tuple[Array, Array]:
         return jnp.zeros((), jnp.int32), jnp.zeros((), jnp.uint32)  # the first step always redraws
 
-    def noise(self, key: PRNGKeyArray, n: int) -> tuple[Array, Array]:
+    def noise(self, key: Key, n: int) -> tuple[Array, Array]:
         index_key, coin_key = jax.random.split(key)
         # u < t^(−γ) holds until t = u^(−1/γ), which leaves no power for the step to compute.
         until = jnp.exp(-jnp.log(fine_uniform(coin_key, (n,))) / jnp.asarray(self.exponent))
         return uniform_index(index_key, (n,), num_rows(self.values)), until
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         (fresh, until), (index, time) = noise, state
         time = time + 1
         index = jnp.where(time.astype(until.dtype) <= until, fresh, index)
         return trees.take(self.values, index), (index, time)
 
     def delta(self, lag: int, time: int | None = None) -> float:
-        """Δ_[t−lag,t] of (10) at t = `time`; by default its supremum over t."""
+        """Return Δ_[t−lag,t] of equation (10) at t = `time`, or else its supremum over t."""
         lag, exponent = integer("lag", lag, at_least=0), float(self.exponent)
         value = 1 - 1 / num_rows(self.values)
         time = None if time is None else integer("time", time, at_most=2**32)
@@ -73,15 +76,17 @@ class SlowingChain(UniformTable):
 
 
 class ScaleMixture(UniformTable):
-    """A polynomially mixing process: each step emits from one of many hidden `Refresh` chains.
+    """A process that mixes at a polynomial rate, built from many hidden `Refresh` chains.
 
-    Chain j has relaxation time 2^j, and is picked with probability w_j ∝ 2^(−a·j). Then
+    Hidden chain j has the relaxation time 2^j. Each step picks a chain j with probability w_j ∝
+    2^(−a·j), and emits that chain's value. Given the states of the hidden chains, the distance from
+    the uniform law after k steps is
 
-        Δ(k) = (1 − 1/n)·Σ_j w_j·(1 − 2^(−j))^k ≍ k^(−a)    for k well below 2^scales,
+        Δ(k) = (1 − 1/n)·Σ_j w_j·(1 − 2^(−j))^k ≍ k^(−a)    for k well below 2^scales.
 
-    given the hidden states, and that is an upper bound on (10) given the samples alone. The
-    autocovariance falls as k^(−2a), so with steps c/√t the squared Moreau gradient falls as
-    t^(−min(a, 1/2)). Only the chain that is picked draws random numbers.
+    This is an upper bound on equation (10), which conditions on the samples alone. The
+    autocovariance falls as k^(−2a). With the step size c/√t, the squared Moreau gradient therefore
+    falls as t^(−min(a, 1/2)). A step draws random numbers only for the chain that it picks.
 
     Args:
         values: An array, or a pytree of arrays, whose first axis lists the n states.
@@ -95,20 +100,20 @@ class ScaleMixture(UniformTable):
         10.0
     """
 
-    exponent: Any
+    exponent: float
     scales: int = eqx.field(static=True)
 
-    def __init__(self, values: PyTree, exponent: Any, scales: int = 30) -> None:
+    def __init__(self, values: Sample, exponent: float | Axis, scales: int | Axis = 30) -> None:
         self.values = as_table(values)
         self.exponent = real("exponent", exponent, above=0)
         self.scales = integer("scales", scales, at_most=31)
 
-    def init(self, key: PRNGKeyArray) -> tuple[Array, Array, Array]:
+    def init(self, key: Key) -> tuple[Array, Array, Array]:
         # Every chain is overdue, so its first visit draws from the law.
         hidden = jnp.zeros(self.scales, jnp.int32)
         return hidden[0], hidden, hidden.astype(jnp.uint32)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> tuple[Array, Array, Array]:
+    def noise(self, key: Key, n: int) -> tuple[Array, Array, Array]:
         """The chain to pick, and the state and the lifetime that it takes if it is overdue."""
         index_key, key = jax.random.split(key)
         pick, life = fine_uniform(key, (2, n))
@@ -122,7 +127,7 @@ class ScaleMixture(UniformTable):
         lifetime = jnp.minimum(steps, 4e9).astype(jnp.uint32)  # longer than any run
         return scale, uniform_index(index_key, (n,), num_rows(self.values)), lifetime
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         # A lifetime is geometric, so it does not matter when an overdue chain was last redrawn.
         (scale, fresh, lifetime), (_, hidden, left) = noise, state
         redraw = (jnp.arange(self.scales) == scale) & (left == 0)
@@ -132,13 +137,13 @@ class ScaleMixture(UniformTable):
         return trees.take(self.values, index), (index, hidden, left)
 
     def delta(self, lag: int) -> float:
-        """Δ at `lag`, given the hidden states."""
+        """Return Δ(lag), given the states of the hidden chains."""
         lag, scales = integer("lag", lag, at_least=0), np.arange(self.scales)
         weights = 2.0 ** (-float(self.exponent) * scales)
         stay = np.average((1 - 2.0**-scales) ** float(lag), weights=weights)
         return float((1 - 1 / num_rows(self.values)) * stay)
 
     @property
-    def relaxation_time(self) -> Any:
+    def relaxation_time(self) -> float:
         """The relaxation time of the slowest hidden chain."""
         return lift(lambda scales: 2.0 ** (scales - 1), self.scales)

@@ -1,13 +1,13 @@
 """A finite chain whose transition matrix depends on the parameters."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike
 
-from depjax.base import BlockStream, trees
+from depjax.base import Axis, BlockStream, Key, Params, Sample, trees
 from depjax.base.axis import find_axes, lift
 from depjax.prox.compiling import compiled_once
 from depjax.streams.finite.markov import MarkovChain, as_row
@@ -17,15 +17,22 @@ from depjax.streams.noise import fine_uniform, uniform_index
 
 
 class StateDependentChain(BlockStream):
-    """The chain of Assumption 3.6: X_{t+1} is drawn from row X_t of P_θ at θ = θ_t, (17).
+    """A finite Markov chain whose transition matrix P_θ depends on the current parameters.
 
-    Its law π_θ moves with the parameters. The mean of ∇ℓ under π_θ is then not the gradient of
-    the mean loss, and often no gradient at all; Theorem 3.8 needs it to be one, so the problem
-    must give that function as its `objective`. `depjax.problems.SoftMinimum` is an example.
+    The next state X_{t+1} is drawn from row X_t of P_θ at θ = θ_t. This is the chain of Assumption
+    3.6 and equation (17).
 
-    A step evaluates the kernel and `law` solves for π_θ in n³ operations, so keep n small.
-    Compiled code cannot raise: where P_θ is not stochastic, float samples and the law are NaN,
-    as is the law where it is not unique. `at(params)` names the fault.
+    The stationary law π_θ moves with the parameters. The methods follow the mean of ∇ℓ under π_θ,
+    which is not the gradient of the mean loss, and is often the gradient of no function at all.
+    Theorem 3.8 needs it to be the gradient of some f, and the problem must give that f as its
+    `objective`. `depjax.problems.SoftMinimum` is an example.
+
+    Keep the number of states n small: each step evaluates the whole matrix, and `law` solves for
+    π_θ in n³ operations.
+
+    Compiled code cannot raise an error. If P_θ is not a stochastic matrix, float samples and the
+    law become NaN. The law is also NaN if it is not unique. Call `at(params)` to learn what is
+    wrong.
 
     Args:
         kernel: A function from the parameters to the (n, n) matrix P_θ, in JAX. The fields of an
@@ -41,28 +48,33 @@ class StateDependentChain(BlockStream):
         array([0.8, 0.2])
     """
 
-    kernel: Any
-    values: PyTree
-    start: Any
+    kernel: Callable[[Params], ArrayLike]
+    values: Sample
+    start: np.int32 | None
 
-    def __init__(self, kernel: Any, values: PyTree, start: Any = None) -> None:
+    def __init__(
+        self,
+        kernel: Callable[[Params], ArrayLike] | Axis,
+        values: Sample,
+        start: int | Axis | None = None,
+    ) -> None:
         self.kernel = lift(_as_kernel, kernel)
         self.values = as_table(values)
         self.start = as_row("start", start, lift(num_rows, self.values))
 
-    def init(self, key: PRNGKeyArray) -> Array:
+    def init(self, key: Key) -> Array:
         if self.start is None:
             return uniform_index(key, (), num_rows(self.values))
         return jnp.asarray(self.start, jnp.int32)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> Array:
+    def noise(self, key: Key, n: int) -> Array:
         """For each step and each state j, 1/E_j with an independent E_j ~ Exp(1).
 
         The j with the largest P_ij/E_j is then j with probability P_ij, whatever the row.
         """
         return 1 / (1e-30 - jnp.log1p(-fine_uniform(key, (n, num_rows(self.values)))))
 
-    def advance(self, noise: Array, state: Array, params: PyTree) -> tuple[PyTree, Array]:
+    def advance(self, noise: Array, state: Array, params: Params) -> tuple[Sample, Array]:
         row = trees.take(self._matrix(params), state)
         # See `noise`. Searching a cumulative sum would round small probabilities away.
         state = jnp.argmax(row * noise).astype(jnp.int32)
@@ -75,26 +87,27 @@ class StateDependentChain(BlockStream):
         return jax.tree.map(spoil, trees.take(self.values, state)), state
 
     def index(self, state: Array) -> Array:
-        """The row of `values` that was last emitted."""
+        """Return the number of the row of `values` that the stream emitted last."""
         return state
 
-    def law(self, params: PyTree) -> tuple[PyTree, Array]:
-        """Every state, weighted by π_θ."""
+    def law(self, params: Params) -> tuple[Sample, Array]:
+        """Return every state's value, and the weights π_θ."""
         matrix = self._matrix(params)
         return self.values, jnp.where(_is_stochastic(matrix), _stationary(matrix), jnp.nan)
 
-    def at(self, params: PyTree) -> MarkovChain:
-        """The chain P_θ at fixed parameters, checked, with its exact π, Δ and mixing time."""
+    def at(self, params: Params) -> MarkovChain:
+        """Return P_θ at fixed parameters as a `MarkovChain`, which checks it and knows its Δ."""
         if axes := find_axes(self):
             raise ValueError(f"this chain holds the axes {list(axes)}; give each one value")
-        return MarkovChain(np.asarray(self._matrix(params)), self.values, self.start)
+        start = None if self.start is None else int(self.start)
+        return MarkovChain(np.asarray(self._matrix(params)), self.values, start)
 
     @property
-    def relaxation_time(self) -> Any:
-        """The kernel's attribute of this name, if it has one."""
+    def relaxation_time(self) -> float | None:
+        """The kernel's attribute `relaxation_time`, or None if the kernel has none."""
         return getattr(self.kernel, "relaxation_time", None)
 
-    def _matrix(self, params: PyTree) -> Array:
+    def _matrix(self, params: Params) -> Array:
         if params is None:
             raise TypeError("a state-dependent chain needs the parameters; pass params=")
         matrix, n = jnp.asarray(self.kernel(params), float), num_rows(self.values)
@@ -105,7 +118,7 @@ class StateDependentChain(BlockStream):
         return matrix
 
 
-def _as_kernel(kernel: Any) -> Any:
+def _as_kernel(kernel: object) -> object:
     if not callable(kernel):
         raise TypeError(
             f"kernel must be a function of the parameters; got {kernel!r:.60}. A fixed matrix "

@@ -1,41 +1,39 @@
 """The table of values that a finite stream emits from."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from depjax.base import BlockStream
+from depjax.base import Axis, BlockStream, Params, Sample, State
 from depjax.base.axis import lift
 from depjax.base.checks import as_array, holds_numbers, is_abstract, widened
-from depjax.streams.finite.labels import beside, in_order, labels_of
+from depjax.streams.finite.labels import Labels, beside, in_order, labels_of
 
 
 class UniformTable(BlockStream):
     """A stream whose law is uniform on the rows of `values`, and whose state begins with a row."""
 
-    values: PyTree
+    values: Sample
 
-    def index(self, state: PyTree) -> Array:
-        """The row of `values` that was last emitted."""
+    def index(self, state: State) -> Array:
+        """Return the number of the row of `values` that the stream emitted last."""
         return jax.tree.leaves(state)[0]
 
-    def law(self, params: PyTree = None) -> tuple[PyTree, Array]:
-        """Every row, with equal weights."""
+    def law(self, params: Params = None) -> tuple[Sample, Array]:
+        """Return every row of `values`, with equal weights."""
         n = num_rows(self.values)
         return self.values, jnp.full(n, 1 / n)
 
 
-def as_table(values: Any, name: str = "values") -> PyTree:
+def as_table(values: Sample | Axis, name: str = "values") -> Sample:
     """Check an array, or a pytree of arrays, whose first axis lists the states.
 
     A list is read as one array; use a tuple or a dict for several. Labelled arrays take the order
     of the first.
     """
 
-    def convert(one: Any) -> PyTree:
+    def convert(one: Sample) -> Sample:
         first = first_labelled(one)
         table = jax.tree.map(
             lambda leaf: _column(name, beside(name, leaf, first)), one, is_leaf=_is_list
@@ -48,13 +46,13 @@ def as_table(values: Any, name: str = "values") -> PyTree:
     return lift(convert, values)
 
 
-def by_state(values: Any, owner: Any) -> Any:
+def by_state(values: Sample | Axis, owner: object) -> Sample:
     """`values` with its labelled arrays in the order of `owner.labels`. Either may be an axis."""
 
-    def arrange(table: PyTree, labels: Any) -> PyTree:
+    def arrange(table: PyTree, labels: Labels) -> PyTree:
         return jax.tree.map(lambda x: in_order("values", x, labels), table, is_leaf=_is_list)
 
-    def convert(table: PyTree) -> Any:
+    def convert(table: PyTree) -> PyTree:
         if first_labelled(table) is None:
             return table
         return lift(lambda one: arrange(table, one.labels), owner)
@@ -62,17 +60,17 @@ def by_state(values: Any, owner: Any) -> Any:
     return lift(convert, values)
 
 
-def first_labelled(table: PyTree) -> Any:
+def first_labelled(table: PyTree) -> object:
     """The array whose labels give a table its order, or None if no array has labels."""
     leaves = jax.tree.leaves(table, _is_list)
     return next((leaf for leaf in leaves if labels_of(leaf) is not None), None)
 
 
-def _is_list(node: Any) -> bool:
+def _is_list(node: object) -> bool:
     return isinstance(node, list)
 
 
-def _column(name: str, leaf: Any) -> Any:
+def _column(name: str, leaf: object) -> object:
     """One array of a table, in a dtype in which JAX neither wraps nor rounds its numbers away."""
     if is_abstract(leaf):
         return widened(leaf) if isinstance(leaf, jax.Array) else leaf

@@ -1,41 +1,46 @@
 """A checked transition matrix as a pytree of integer arrays."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
 import numpy as np
+import numpy.typing as npt
 import scipy.sparse
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 from scipy.sparse import csr_array
 
+from depjax.base import Key
 from depjax.base.checks import as_array, holds_numbers, is_abstract, real
 from depjax.streams.finite.alias import AliasTable, random_words
 from depjax.streams.finite.labels import as_square, in_order, labels_of, state_labels
 from depjax.streams.finite.stationary import imbalance, stationary_law
 from depjax.streams.finite.structure import off_diagonal
 
+Matrix: TypeAlias = npt.ArrayLike | scipy.sparse.sparray | scipy.sparse.spmatrix
+"""A dense or sparse matrix, as a user may give it."""
+
 ROW_SUM_TOLERANCE = 1e-4
 """A row that sums to 1 within this is rescaled, and any other is an error."""
 _MOST_SOLVED = 2048  # the most states for which a declared law is compared with the solved one
 
 
-def as_stochastic(transition: Any, name: str = "transition") -> csr_array:
+def as_stochastic(transition: Matrix, name: str = "transition") -> csr_array:
     """Check a dense or sparse matrix of probabilities, and return a float64 copy."""
     if is_abstract(transition):
         raise TypeError(
             f"{name} must be known before tracing; use an Axis of matrices, or a "
             "StateDependentChain for one that depends on the parameters"
         )
-    given = transition
-    if not scipy.sparse.issparse(transition):
-        transition = as_array(name, as_square(name, transition))
-    if not holds_numbers(transition):
-        raise TypeError(f"{name} must be a matrix of real numbers; got {transition!r:.60}")
-    shape = transition.shape
+    is_sparse = scipy.sparse.issparse(transition)
+    table: Any = transition if is_sparse else as_array(name, as_square(name, transition))
+    if not holds_numbers(table):
+        raise TypeError(f"{name} must be a matrix of real numbers; got {table!r:.60}")
+    shape = table.shape
     if len(shape) != 2 or shape[0] != shape[1] or shape[0] == 0:
         raise ValueError(f"{name} must be a square matrix with a row or more; got shape {shape}")
-    matrix = csr_array(transition.astype(np.float64))
+    matrix = csr_array(table.astype(np.float64))
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     if (bad := np.flatnonzero(~(np.isfinite(matrix.data) & (matrix.data > 0)))).size:
@@ -47,13 +52,13 @@ def as_stochastic(transition: Any, name: str = "transition") -> csr_array:
     sums = matrix.sum(axis=1)
     if (bad := np.flatnonzero(np.abs(sums - 1) > ROW_SUM_TOLERANCE)).size:
         row = bad[sums[bad].argmin()] if not sums.all() else bad[0]
-        fix = _advice(given, matrix, row)
+        fix = _advice(transition, matrix, row)
         raise ValueError(f"row {row} of {name} sums to {sums[row]:g}, not 1; {fix}")
     matrix.data /= np.repeat(sums, np.diff(matrix.indptr))
     return matrix
 
 
-def _advice(given: Any, matrix: csr_array, row: int) -> str:
+def _advice(given: Matrix, matrix: csr_array, row: int) -> str:
     """How to make the rows of `given` sum to 1, when this `row` does not."""
     by_columns, by_rows = (np.abs(matrix.sum(axis=axis) - 1).max() for axis in (0, 1))
     if by_columns <= max(ROW_SUM_TOLERANCE, min(0.01, by_rows / 10)):  # a printed one is rounded
@@ -89,9 +94,9 @@ class Transition(eqx.Module):
     _solved: np.ndarray | None
     _weights: np.ndarray | None
     _table: AliasTable
-    _labels: tuple[Any, ...] | None = eqx.field(static=True)
+    _labels: tuple[Hashable, ...] | None = eqx.field(static=True)
 
-    def __init__(self, transition: Any, stationary: Any = None) -> None:
+    def __init__(self, transition: Matrix, stationary: npt.ArrayLike | None = None) -> None:
         matrix = as_stochastic(transition)
         n, self._labels = matrix.shape[0], state_labels(transition)
         stationary = in_order("stationary", stationary, self._labels)
@@ -113,12 +118,12 @@ class Transition(eqx.Module):
         return len(self.indptr) - 1
 
     @property
-    def labels(self) -> tuple[Any, ...] | None:
+    def labels(self) -> tuple[Hashable, ...] | None:
         """The names of the states, if the matrix had any."""
         return self._labels
 
     @property
-    def weights(self) -> Any:
+    def weights(self) -> np.ndarray | None:
         """π for traced code, or None if the chain has no single one."""
         return self._weights
 
@@ -132,7 +137,7 @@ class Transition(eqx.Module):
         bits = self._solved if self.declared is None else self.declared
         return None if bits is None else _from_bits(bits)
 
-    def first(self, key: PRNGKeyArray) -> Array:
+    def first(self, key: Key) -> Array:
         """A state drawn from π, or uniformly if there is none."""
         return self._table.draw(self.num_states, random_words(key, 1)[0])
 
@@ -141,7 +146,7 @@ class Transition(eqx.Module):
         return self._table.draw(state, words)
 
 
-def _verified(matrix: csr_array, stationary: Any) -> np.ndarray:
+def _verified(matrix: csr_array, stationary: npt.ArrayLike) -> np.ndarray:
     law = real("stationary", stationary, at_least=0, array=True)
     if not isinstance(law, np.ndarray) or law.shape != matrix.shape[:1]:
         raise ValueError(f"stationary must be one list of {matrix.shape[0]} probabilities")
@@ -163,7 +168,7 @@ def _verified(matrix: csr_array, stationary: Any) -> np.ndarray:
     return law
 
 
-def _to_bits(probabilities: Any) -> np.ndarray:
+def _to_bits(probabilities: np.ndarray | None) -> np.ndarray:
     return np.array(probabilities, "<f8").view("<u4")
 
 

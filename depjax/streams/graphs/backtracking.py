@@ -3,10 +3,10 @@
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 from scipy.sparse import csr_array
 
-from depjax.base import trees
+from depjax.base import Key, trees
 from depjax.streams.finite.alias import AliasTable, random_words
 from depjax.streams.graphs.graph import Graph
 
@@ -76,7 +76,7 @@ class OnwardMoves(eqx.Module):
         """π, in float64."""
         return np.full(self.num_states, 1 / self.num_states)
 
-    def first(self, key: PRNGKeyArray) -> Array:
+    def first(self, key: Key) -> Array:
         """An edge drawn from π."""
         return self._table.draw(len(self._table.rows) - 1, random_words(key, 1)[0])
 

@@ -22,7 +22,7 @@ class Graph:
         indptr: The neighbours of node i are `indices[indptr[i]:indptr[i + 1]]`.
         indices: Each node's neighbours, in increasing order.
         labels: Each node's name in the source.
-        notes: What was merged or dropped on the way in.
+        notes: What the reader merged or dropped to make the graph simple.
 
     Examples:
         >>> import depjax as dj
@@ -66,7 +66,7 @@ class Graph:
 
     @classmethod
     def from_edges(cls, edges: ArrayLike, num_nodes: int | None = None) -> "Graph":
-        """The graph with these pairs as edges, less directions, loops and repeats.
+        """Build a graph from pairs of nodes. Directions, loops and repeats are dropped.
 
         Args:
             edges: Node numbers, counted from 0, with shape (m, 2).
@@ -87,7 +87,8 @@ class Graph:
         n = integer("num_nodes", n, at_least=used, at_most=MAX_NODES)
         a, b = pairs.astype(np.int32, copy=False).reshape(-1, 2).T
         proper = a != b
-        matrix = scipy.sparse.csr_array((proper[proper], (a[proper], b[proper])), shape=(n, n))
+        ones = np.ones(proper.sum(), bool)
+        matrix = scipy.sparse.csr_array((ones, (a[proper], b[proper])), shape=(n, n))
         matrix = matrix + matrix.T
         matrix.sort_indices()
         return cls(matrix.indptr, matrix.indices, np.arange(n))
@@ -108,12 +109,12 @@ class Graph:
         return np.diff(self.indptr)
 
     def adjacency(self) -> scipy.sparse.csr_array:
-        """The symmetric boolean adjacency matrix. It shares its index arrays with the graph."""
+        """Return the symmetric boolean adjacency matrix, which shares the graph's index arrays."""
         data = np.ones(len(self.indices), bool)
         return scipy.sparse.csr_array((data, self.indices, self.indptr), (self.num_nodes,) * 2)
 
     def largest_component(self) -> "Graph":
-        """The connected component with the most nodes; this graph itself if it is connected."""
+        """Return the connected component with the most nodes, or the graph if it is connected."""
         matrix = self.adjacency()
         count, component = scipy.sparse.csgraph.connected_components(matrix, directed=False)
         if count <= 1:

@@ -1,29 +1,32 @@
 """A walk that avoids the nodes where it has been too often."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+import numpy.typing as npt
+from jaxtyping import Array, PyTree
 
-from depjax.base import BlockStream, trees
+from depjax.base import Axis, BlockStream, Key, Params, Sample, State, trees
 from depjax.base.checks import real
 from depjax.streams.finite.alias import random_words
+from depjax.streams.finite.transition import Transition
+from depjax.streams.graphs.graph import Graph
 from depjax.streams.graphs.walks import MetropolisWalk, RandomWalk
 from depjax.streams.noise import fine_uniform
 
 
 class SelfRepellentWalk(BlockStream):
-    """The Metropolis walk towards a target that falls where the walk has often been.
+    """A Metropolis walk on a graph that avoids the nodes which it has visited too often.
 
-    With x_i one more than the number of times that node i was emitted, a step aims at the law
+    Let μ be the target law, and let x_i be one more than the number of visits to node i so far.
+    Each step is a Metropolis step towards the law that is proportional to
 
-        μ_i·(x_i/μ_i)^(−a),
+        μ_i·(x_i/μ_i)^(−a).
 
-    which is the history-driven form of Hu, Ma and Eun (2025). The shares of the visits still tend
-    to μ, and the long-run covariance of a sample mean is that of `MetropolisWalk` over 2a + 1.
-    The walk is no Markov chain on the nodes, so it has no matrix and no Δ.
+    This is the history-driven walk of Hu, Ma and Eun (2025). The share of the visits that each node
+    gets still tends to μ. The long-run covariance of a sample mean is 2a + 1 times smaller than
+    under `MetropolisWalk`. The nodes visited do not form a Markov chain, so the walk has no
+    `matrix` and no `delta`.
 
     Args:
         graph: A connected `Graph`, or an `Axis` of them.
@@ -40,30 +43,30 @@ class SelfRepellentWalk(BlockStream):
     """
 
     _plain: MetropolisWalk
-    strength: Any
-    _proposal: Any
+    strength: float
+    _proposal: Transition
 
     def __init__(
         self,
-        graph: Any,
-        values: PyTree = None,
-        strength: Any = 1.0,
-        target: Any = None,
-        start: Any = None,
+        graph: Graph | Axis,
+        values: Sample = None,
+        strength: float | Axis = 1.0,
+        target: npt.ArrayLike | Axis | None = None,
+        start: int | Axis | None = None,
     ) -> None:
         self._plain = MetropolisWalk(graph, values, target, start)
         self.strength = real("strength", strength, at_least=0)
         self._proposal = RandomWalk(graph).transition
 
-    def init(self, key: PRNGKeyArray) -> tuple[Array, Array]:
-        """The node, and the counts x."""
+    def init(self, key: Key) -> tuple[Array, Array]:
+        """Return the first node, and the counts x."""
         return self._plain.init(key), jnp.ones(self._proposal.num_states, jnp.uint32)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> tuple[Array, Array]:
+    def noise(self, key: Key, n: int) -> tuple[Array, Array]:
         move_key, coin_key = jax.random.split(key)
         return random_words(move_key, n), jnp.log(fine_uniform(coin_key, (n,)))
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         (words, log_coin), (node, counts) = noise, state
         pair = jnp.stack([node, self._proposal.next(node, words)])
         tables = self._plain.transition.weights, self._proposal.weights, counts
@@ -73,14 +76,14 @@ class SelfRepellentWalk(BlockStream):
         sample = node if self._plain.values is None else trees.take(self._plain.values, node)
         return sample, (node, counts.at[node].add(1))
 
-    def index(self, state: PyTree) -> Array:
-        """The row of `values` that was last emitted."""
+    def index(self, state: State) -> Array:
+        """Return the number of the row of `values` that the stream emitted last."""
         return state[0]
 
-    def law(self, params: PyTree = None) -> tuple[PyTree, Array]:
-        """Every node, weighted by μ."""
+    def law(self, params: Params = None) -> tuple[Sample, Array]:
+        """Return every node's value, and the weights μ."""
         return self._plain.law(params)
 
     def stationary(self) -> np.ndarray:
-        """μ, the limit of the shares of the visits, in float64."""
+        """Return μ, the share of the visits that each node gets in the limit, in float64."""
         return self._plain.stationary()

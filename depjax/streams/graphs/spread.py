@@ -2,26 +2,30 @@
 
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+import numpy.typing as npt
+from jaxtyping import Array, PyTree
 from scipy.sparse import csr_array
 
-from depjax.base import trees
-from depjax.base.axis import find_axes, lift, select
+from depjax.base import Axis, Key, Params, Sample, State, trees
+from depjax.base.axis import find_axes, lift, over_axes
 from depjax.base.checks import as_array, check_keywords, real, suggest
 from depjax.streams.finite.alias import AliasTable, random_words
 from depjax.streams.finite.labels import beside
 from depjax.streams.finite.markov import MarkovChain
 from depjax.streams.finite.table import UniformTable, as_table, first_labelled, num_rows
 from depjax.streams.graphs.backtracking import MAX_NONZEROS
+from depjax.streams.graphs.graph import Graph
 from depjax.streams.graphs.repellent import SelfRepellentWalk
 from depjax.streams.graphs.walks import MetropolisWalk, NonBacktrackingWalk, RandomWalk
 
-_WALKS: dict[str, Callable[..., Any]] = {
+Walk: TypeAlias = MarkovChain | SelfRepellentWalk
+
+_WALKS: dict[str, Callable[..., Walk]] = {
     "metropolis": MetropolisWalk,
     "simple": RandomWalk,
     "non_backtracking": NonBacktrackingWalk,
@@ -30,26 +34,31 @@ _WALKS: dict[str, Callable[..., Any]] = {
 
 
 class Spread(UniformTable):
-    """Deal a table's rows out to the nodes of a graph. A token walks, and draws one row a node.
+    """A data set that is spread over the nodes of a graph, and read by a token that walks.
 
-    The n rows stand in a line, and node after node takes the next n·π_i of them, where π is the
-    walk's law. A row that a cut goes through belongs in part to each side. So every row has the
-    stationary probability
+    At each step the token moves along the graph, and draws one of the rows that its new node holds.
+    This models decentralised learning, in which each machine holds part of the data.
 
-        Σ_i π_i·P(row | node i) = 1/n,
+    To share out the n rows, put them in a line, and let each node i in turn take the next n·π_i of
+    them, where π is the walk's stationary law. If a cut goes through a row, that row belongs in
+    part to the nodes on both sides. Every row then has the same stationary probability:
 
-    and f is the table's mean loss under any walk: a problem's `solution` and `smoothness` hold.
-    Shares are equal under the Metropolis and self-repellent walks with their default target, and
-    proportional to the degrees under the other two.
+        Σ_i π_i·P(row | node i) = 1/n.
+
+    So f is the mean loss over the table under every walk, and a problem's `solution` and
+    `smoothness` stay valid. Under the Metropolis and self-repellent walks with their default
+    target, all nodes hold equally many rows. Under the other two walks, a node's share is
+    proportional to its degree.
 
     Args:
         graph: A connected `Graph`.
         values: An array, or a pytree of arrays, whose first axis lists the rows.
-        walk: "metropolis", "simple", "non_backtracking" or "self_repellent", or a function from
-            a graph to a `MarkovChain` that emits its nodes.
-        sort_by: What the line is sorted by, so that nodes differ: a label for each row, or the
-            position or key of the labels in `values`. By default it has a fixed random order.
-        **settings: For the walk, such as its `strength`.
+        walk: "metropolis", "simple", "non_backtracking" or "self_repellent", or a function from a
+            graph to a `MarkovChain` that emits its nodes.
+        sort_by: Labels by which to sort the line, so that different nodes hold different kinds of
+            data. Give one label for each row, or the position or key of an array of labels in
+            `values`. By default the line has a fixed random order.
+        **settings: Further arguments for the walk, such as its `strength`.
 
     Examples:
         >>> import depjax as dj
@@ -60,51 +69,52 @@ class Spread(UniformTable):
                [0.5, 0. , 0.5, 0. ]])
     """
 
-    walk: Any
-    _order: Any
-    _holdings: Any
+    walk: Walk
+    _order: np.ndarray
+    _holdings: AliasTable
 
     def __init__(
         self,
-        graph: Any,
-        values: PyTree,
-        walk: Any = "metropolis",
-        sort_by: Any = None,
-        **settings: Any,
+        graph: Graph | Axis,
+        values: Sample,
+        walk: str | Callable[..., Walk] | Axis = "metropolis",
+        sort_by: npt.ArrayLike | Axis | None = None,
+        **settings: object,
     ) -> None:
         self.values = as_table(values)
-        layout = _each_layout((graph, values, walk, sort_by, settings))
+        layout = over_axes(_layout, graph, values, walk, sort_by, settings)
         self.walk, self._order, self._holdings = (lift(itemgetter(i), layout) for i in range(3))
 
     @property
     def relaxation_time(self) -> float | None:
-        """That of the walk, if it has one."""
+        """The relaxation time of the walk, or None if it has none."""
         return self.walk.relaxation_time if isinstance(self.walk, MarkovChain) else None
 
-    def init(self, key: PRNGKeyArray) -> tuple[Array, PyTree]:
-        """The last row, and the walk's state."""
+    def init(self, key: Key) -> tuple[Array, PyTree]:
+        """Return the last row emitted, and the walk's state."""
         return jnp.zeros((), jnp.int32), self.walk.init(key)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> tuple[PyTree, Array]:
+    def noise(self, key: Key, n: int) -> tuple[PyTree, Array]:
         walk_key, row_key = jax.random.split(key)
         return self.walk.noise(walk_key, n), random_words(row_key, n)
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         node, walked = self.walk.advance(noise[0], state[1], params)
         row = self._holdings.draw(node, noise[1])
         return trees.take(self.values, row), (row, walked)
 
     def shares(self) -> csr_array:
-        """P(row | node), with a row for each node and a column for each row of the table."""
+        """Return the matrix of P(row | node), indexed by the node and then by the table's row."""
         if axes := find_axes(self):
             raise ValueError(f"this stream holds the axes {list(axes)}; give each one value")
         return _shares(self.walk, self._order)
 
     def as_markov_chain(self) -> MarkovChain:
-        """The same process as a chain on the pairs (walk's state, row), for the exact tools.
+        """Return the same process as a `MarkovChain`, for the tools that need a matrix.
 
-        It has about (rows at a node)² nonzeros for each of the walk's, and is refused if that is
-        over 2²⁵ in all.
+        The chain's states are the pairs (state of the walk, row). For each nonzero entry of the
+        walk's matrix, the chain has about (rows at a node)² nonzero entries. A chain with more than
+        2²⁵ of them is refused.
         """
         shares, walk = self.shares(), self.walk
         if not isinstance(walk, MarkovChain):
@@ -120,36 +130,38 @@ class Spread(UniformTable):
         return MarkovChain(
             (moves @ draw)[pairs.row],
             jax.tree.map(lambda x: x[pairs.col], self.values),
-            start=None if walk.start is None else np.searchsorted(pairs.row, walk.start),
+            start=None if walk.start is None else int(np.searchsorted(pairs.row, walk.start)),
             stationary=walk.stationary()[pairs.row] * pairs.data,
         )
 
 
-def _each_layout(arguments: tuple[Any, ...]) -> Any:
-    """The walk, the line and each node's rows, for every cell: the cuts follow the walk's law."""
-    for name, axis in find_axes(arguments).items():
-        layouts = (_each_layout(select(arguments, {name: i})) for i in range(len(axis)))
-        return axis.map(lambda _, layouts=layouts: next(layouts))  # type: ignore[misc]
-    graph, values, walk, sort_by, settings = arguments
+def _layout(
+    graph: Graph,
+    values: Sample,
+    walk: Any,
+    sort_by: npt.ArrayLike | None,
+    settings: dict[str, object],
+) -> tuple[Walk, np.ndarray, AliasTable]:
+    """The walk, the line of rows, and each node's rows. The cuts follow the walk's law."""
     if not callable(walk):
         if not isinstance(walk, str) or walk not in _WALKS:
             raise ValueError(f"unknown walk {walk!r:.60}{suggest(str(walk), _WALKS)}")
         walk = _WALKS[walk]
         check_keywords(walk, ["graph", *settings])
     walk, order = walk(graph, **settings), _line(values, sort_by)
-    if not isinstance(walk, MarkovChain | SelfRepellentWalk) or not _emits_nodes(walk, graph):
+    if not isinstance(walk, Walk) or not _emits_nodes(walk, graph):
         raise TypeError("walk must give a MarkovChain that emits the index of each node")
     shares = _shares(walk, order)
     return walk, order, AliasTable(shares.indptr, shares.indices, shares.data)
 
 
-def _emits_nodes(walk: Any, graph: Any) -> bool:
+def _emits_nodes(walk: Walk, graph: Graph) -> bool:
     nodes = walk.law()[0]
     is_index = isinstance(nodes, np.ndarray | jax.Array) and nodes.dtype.kind == "i"
     return is_index and nodes.ndim == 1 and np.array_equal(np.unique(nodes), range(graph.num_nodes))
 
 
-def _line(values: PyTree, sort_by: Any) -> np.ndarray:
+def _line(values: Sample, sort_by: Any) -> np.ndarray:
     """The rows as they stand in the line. Those of one label are in random order."""
     table = as_table(values)
     order = np.random.default_rng(0).permutation(num_rows(table)).astype(np.int32)
@@ -173,7 +185,7 @@ def _line(values: PyTree, sort_by: Any) -> np.ndarray:
     return order[np.argsort(labels[order], kind="stable")]
 
 
-def _shares(walk: Any, order: np.ndarray) -> csr_array:
+def _shares(walk: Walk, order: np.ndarray) -> csr_array:
     """Cut the line of rows into lengths that are proportional to the walk's law on the nodes."""
     n, law = len(order), np.bincount(np.asarray(walk.law()[0]), walk.stationary())
     cuts = np.append(0, np.cumsum(law)) * (n / law.sum())

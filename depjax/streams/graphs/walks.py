@@ -1,13 +1,13 @@
 """Walks on a graph whose nodes hold the data."""
 
-from typing import Any
-
 import jax
 import numpy as np
+import numpy.typing as npt
 import scipy.sparse
 from jaxtyping import PyTree
 from scipy.sparse import csgraph, csr_array
 
+from depjax.base import Axis, Sample
 from depjax.base.axis import lift
 from depjax.base.checks import MAX_DENSE_ENTRIES, real
 from depjax.streams.finite.labels import in_order
@@ -19,11 +19,14 @@ from depjax.streams.graphs.graph import Graph
 
 
 class RandomWalk(MarkovChain):
-    """Move to a uniformly drawn neighbour, and emit the new node's row of `values`.
+    """The simple random walk on a graph: move to a random neighbour, and emit its value.
 
-        P_ij = 1/d_i for each edge ij,    π_i = d_i / Σ d,
+    With d_i the degree of node i,
 
-    so nodes count in proportion to their degree d. On a bipartite graph the walk has period 2.
+        P_ij = 1/d_i for each edge ij,    π_i = d_i / Σ d.
+
+    The objective therefore weights each node in proportion to its degree. On a bipartite graph the
+    walk has period 2.
 
     Args:
         graph: A connected `Graph`, or an `Axis` of them.
@@ -36,7 +39,9 @@ class RandomWalk(MarkovChain):
         array([0.25, 0.5 , 0.25])
     """
 
-    def __init__(self, graph: Any, values: PyTree = None, start: Any = None) -> None:
+    def __init__(
+        self, graph: Graph | Axis, values: Sample = None, start: int | Axis | None = None
+    ) -> None:
         def transition(graph: Graph) -> Transition:
             return Transition(_proposal(graph), graph.degrees / graph.degrees.sum())
 
@@ -44,12 +49,15 @@ class RandomWalk(MarkovChain):
 
 
 class MetropolisWalk(MarkovChain):
-    """Propose a uniformly drawn neighbour, and accept it so that the law is `target`.
+    """A walk on a graph whose stationary law is a target of your choice, by default uniform.
 
-        P_ij = min(1/d_i, π_j / (π_i·d_j)) for each edge ij,
+    Each step proposes a random neighbour, and accepts it by the Metropolis rule. With d_i the
+    degree of node i,
 
-    and a refused move stays and emits the same row again. A step needs only the degrees d and
-    the weights of two neighbours, so a token can run it on a network.
+        P_ij = min(1/d_i, π_j / (π_i·d_j)) for each edge ij.
+
+    If the move is rejected, the walk stays and emits the same row again. A step needs only the
+    degrees and weights of two neighbouring nodes, so a token can run this walk on a real network.
 
     Args:
         graph: A connected `Graph`, or an `Axis` of them.
@@ -65,24 +73,32 @@ class MetropolisWalk(MarkovChain):
     """
 
     def __init__(
-        self, graph: Any, values: PyTree = None, target: Any = None, start: Any = None
+        self,
+        graph: Graph | Axis,
+        values: Sample = None,
+        target: npt.ArrayLike | Axis | None = None,
+        start: int | Axis | None = None,
     ) -> None:
         transition = lift(lambda one: lift(lambda law: _metropolis(one, law), target), graph)
         super().__init__(transition, by_state(values, graph), start)
 
 
 class NonBacktrackingWalk(MarkovChain):
-    """Move to a uniformly drawn neighbour other than the last node; at a leaf, turn back.
+    """A random walk on a graph that never returns to the node it just left, except at a leaf.
+
+    With d_j the degree of node j,
 
         P(i→j, j→k) = 1/(d_j − 1) for each neighbour k ≠ i of j.
 
-    The states are the directed edges, in the order of `graph.indices`, and each emits the row of
-    the node that it points to. `matrix`, `stationary` and `delta` are over those edges. Their law
-    is uniform, so nodes count in proportion to their degree d, as under `RandomWalk`.
+    The chain's states are the directed edges, in the order of `graph.indices`, and each edge emits
+    the row of the node that it points to. `matrix`, `stationary` and `delta` refer to those edges.
+    The law is uniform on the edges, so the objective weights each node in proportion to its degree,
+    as under `RandomWalk`.
 
-    The walk takes memory in proportion to the edges, and stores each row of `values` d times, up
-    to 2²⁸ numbers in all. P has about Σ d² nonzeros, so only `matrix` and the exact tools build
-    it, and they refuse a graph on which it has over 2²⁵.
+    The walk takes memory in proportion to the edges. It stores one row of `values` for each
+    directed edge, and refuses more than 2²⁸ numbers in all. The matrix P has about Σ d² nonzero
+    entries, so only `matrix` and the exact mixing tools build it, and they refuse more than 2²⁵
+    entries.
 
     Args:
         graph: A connected `Graph`, or an `Axis` of them.
@@ -95,8 +111,8 @@ class NonBacktrackingWalk(MarkovChain):
         ([1, 0, 2, 1], [2, 0, 3, 1])
     """
 
-    def __init__(self, graph: Any, values: PyTree = None) -> None:
-        def at_heads(graph: Graph, values: PyTree) -> PyTree:
+    def __init__(self, graph: Graph | Axis, values: Sample = None) -> None:
+        def at_heads(graph: Graph, values: Sample) -> PyTree:
             if values is None:
                 return graph.indices
             table = as_table(by_state(values, graph))
@@ -138,10 +154,10 @@ def _proposal(graph: Graph) -> csr_array:
     return matrix
 
 
-def _metropolis(graph: Graph, target: Any) -> Transition:
+def _metropolis(graph: Graph, target: npt.ArrayLike | None) -> Transition:
     proposal = _proposal(graph)
-    weights = np.ones(graph.num_nodes) if target is None else target
-    weights = real("target", in_order("target", weights, graph.labels), above=0, array=True)
+    given = np.ones(graph.num_nodes) if target is None else target
+    weights = real("target", in_order("target", given, graph.labels), above=0, array=True)
     if np.shape(weights) != (graph.num_nodes,):
         raise ValueError(
             f"target needs a weight for each of {graph.num_nodes} nodes; "

@@ -1,16 +1,16 @@
 """Markov chains on the k-walks of a graph, which emit the subgraph that each walk induces."""
 
 import abc
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+import numpy.typing as npt
+from jaxtyping import Array, PyTree
 
-from depjax.base import BlockStream, trees
-from depjax.base.axis import Axis, find_axes, lift, select
+from depjax.base import BlockStream, Key, Params, Sample, trees
+from depjax.base.axis import Axis, find_axes, lift, over_axes
 from depjax.base.checks import flag, integer, warn
 from depjax.streams.finite.markov import MarkovChain
 from depjax.streams.graphs.graph import Graph
@@ -28,14 +28,16 @@ _CANDIDATES = 32
 
 
 class MotifChain(BlockStream):
-    """What `PivotChain` and `GlauberChain` share. The state is a k-walk x_1, ..., x_k.
+    """The base class of `PivotChain` and `GlauberChain`, which sample small patches of a network.
 
-    A sample is the patch X_ij = A(x_i, x_j), flattened by rows.
+    The chain's state is a k-walk: k nodes x_1, ..., x_k, each adjacent to the next. Its sample is
+    the patch X_ij = A(x_i, x_j), where A is the adjacency matrix. The patch is flattened by rows
+    into k² numbers.
 
     On a disconnected graph, each step first draws a walk from the stationary law. If that walk is
     in another component, the chain jumps to it, and otherwise the chain makes its usual move. Each
-    component gets a share of the samples in proportion to its edges, or to its nodes under the
-    approximate pivot. Isolated nodes are never visited.
+    component gets a share of the samples in proportion to its edges, or to its nodes for a
+    `PivotChain` with `exact=False`. Isolated nodes are never visited.
 
     Examples:
         >>> import jax, depjax as dj
@@ -45,16 +47,23 @@ class MotifChain(BlockStream):
         ((5, 3), (5, 9))
     """
 
-    graph: Any
-    start: Any
+    graph: tuple[np.ndarray, np.ndarray]
+    start: np.ndarray | None
     _tables: MotifTables
     k: int = eqx.field(static=True)
     paths: bool = eqx.field(static=True)
 
-    def _set_up(self, graph: Graph, k: int, exact: bool, paths: bool, start: Any) -> None:
+    def _set_up(
+        self,
+        graph: Graph | Axis,
+        k: int | Axis,
+        exact: bool,
+        paths: bool | Axis,
+        start: npt.ArrayLike | Axis | None,
+    ) -> None:
         self.k = integer("k", k, at_least=2, at_most=MAX_K)
         self.paths = flag("paths", paths)
-        self._tables = _over_axes(prepare, graph, self.k, exact, self.paths, start, self._check)
+        self._tables = over_axes(prepare, graph, self.k, exact, self.paths, start, self._check)
         self.graph = lift(lambda one: (one.indptr, one.indices), graph)
         self.start = lift(lambda one: None if one is None else np.asarray(one, np.int32), start)
 
@@ -64,7 +73,7 @@ class MotifChain(BlockStream):
         """Refuse, or warn about, a bipartite graph on which the chain does not mix."""
 
     @abc.abstractmethod
-    def _move_noise(self, key: PRNGKeyArray, n: int) -> Array:
+    def _move_noise(self, key: Key, n: int) -> Array:
         """The noise of `n` moves between walks, along the first axis."""
 
     @abc.abstractmethod
@@ -79,7 +88,7 @@ class MotifChain(BlockStream):
     def _transition(self, walks: np.ndarray) -> np.ndarray:
         """The matrix of one move, on all of the graph's walks."""
 
-    def init(self, key: PRNGKeyArray) -> Array:
+    def init(self, key: Key) -> Array:
         sampler, start = self._tables.sampler, self._tables.start
         if start is not None:
             return jnp.asarray(start) if start.ndim else sampler.draw(key, 1, start)[:, 0]
@@ -91,35 +100,36 @@ class MotifChain(BlockStream):
             (0, jnp.zeros(self.k, jnp.int32)),
         )[1]
 
-    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
+    def noise(self, key: Key, n: int) -> PyTree:
         return jax.random.split(key, n) if self.paths else self._move_noise(key, n)
 
-    def advance(self, noise: PyTree, state: Array, params: PyTree) -> tuple[Array, Array]:
+    def advance(self, noise: PyTree, state: Array, params: Params) -> tuple[Array, Array]:
         return _advance_once(self, noise, state)
 
-    def advance_many(self, noise: PyTree, state: Array, params: PyTree) -> tuple[Array, Array]:
+    def advance_many(self, noise: PyTree, state: Array, params: Params) -> tuple[Array, Array]:
         walks = self._steps(noise, state)
         return self._tables.edges.patches(walks), walks[:, -1]
 
     def with_walks(self) -> BlockStream:
-        """This chain, emitting `(walk, patch)`, with walks in the given graph's node numbers."""
+        """Return a stream of `(walk, patch)`. The walks use your graph's node numbers."""
         return _WithWalks(self)
 
     def component(self) -> Graph:
-        """The given graph less its isolated nodes. Its `labels` are that graph's node numbers."""
+        """Return your graph without its isolated nodes. The `labels` are your node numbers."""
         if axes := find_axes(self):
             raise ValueError(f"this needs one chain, but it has the axes {list(axes)}")
         return self._tables.component()
 
     def all_walks(self) -> np.ndarray:
-        """Every state of the chain, one a row, on a graph with at most 2,048 k-walks."""
+        """Return every state of the chain as a row. The graph may have at most 2,048 k-walks."""
         walks = enumeration.all_walks(self.component(), self.k)
         return self._tables.nodes[walks[is_path(walks.T)] if self.paths else walks]
 
     def as_markov_chain(self) -> MarkovChain:
-        """This chain as a `MarkovChain` on `all_walks()`, with the patches as its values.
+        """Return this chain as a `MarkovChain` on `all_walks()`, with the patches as its values.
 
-        That gives the exact `stationary()`, `delta(lag)`, `mixing_time()` and `law`.
+        Use it on a small graph for the exact `stationary()`, `delta(lag)`, `mixing_time()` and
+        `law`.
         """
         walks = enumeration.all_walks(self.component(), self.k)
         transition = self._transition(walks)
@@ -139,9 +149,14 @@ class MotifChain(BlockStream):
     def _steps(self, noise: PyTree, walk: Array) -> Array:
         if not self.paths:
             return self._moves(noise, walk)
-        return jax.lax.scan(lambda path, key: (self._next_path(key, path),) * 2, walk, noise)[1].T
 
-    def _next_path(self, key: PRNGKeyArray, path: Array) -> Array:
+        def one_step(path: Array, key: Key) -> tuple[Array, Array]:
+            path = self._next_path(key, path)
+            return path, path
+
+        return jax.lax.scan(one_step, walk, noise)[1].T
+
+    def _next_path(self, key: Key, path: Array) -> Array:
         """Move until the walk is a path again.
 
         Each excursion is as likely as its reverse, so giving up on the long ones keeps the law.
@@ -164,17 +179,20 @@ class MotifChain(BlockStream):
 
 
 class PivotChain(MotifChain):
-    """Move a walk's first node by Metropolis–Hastings, and redraw the rest: section 4's data.
+    """Sample patches of a network by moving a walk's first node and redrawing the other nodes.
 
-    The pivot x_1 proposes a uniform neighbour y, and moves there with probability
+    This chain supplies the data in section 4 of the paper. Its state is a walk of k nodes, and its
+    sample is the k×k adjacency matrix among those nodes, flattened by rows.
+
+    The first node x_1 is called the pivot. Each step proposes a random neighbour y of the pivot,
+    and moves the pivot there with probability
 
         min(1, w(y)·deg x_1 / (w(x_1)·deg y)).
 
-    With `exact`, w counts the k-walks from a node, the tail is uniform among those from the
-    pivot, and the stationary law is uniform on k-walks. Otherwise w = 1, the tail is a simple
-    random walk, and the law is proportional to 1 / (deg x_1 ⋯ deg x_{k−1}).
-
-    A sample is the k×k adjacency matrix induced on the walk, flattened by rows.
+    With `exact=True`, w(x) is the number of k-walks that start at x, and the rest of the walk is
+    drawn uniformly among those that start at the pivot. The stationary law is then uniform on all
+    k-walks. With `exact=False`, w is 1 and the rest of the walk is a simple random walk. The law is
+    then proportional to 1 / (deg x_1 ⋯ deg x_{k−1}).
 
     Args:
         graph: The network. `MotifChain` says how the chain moves between its components.
@@ -195,7 +213,12 @@ class PivotChain(MotifChain):
     exact: bool = eqx.field(static=True)
 
     def __init__(
-        self, graph: Graph, k: int, exact: bool = True, paths: bool = False, start: Any = None
+        self,
+        graph: Graph | Axis,
+        k: int | Axis,
+        exact: bool | Axis = True,
+        paths: bool | Axis = False,
+        start: npt.ArrayLike | Axis | None = None,
     ) -> None:
         self.exact = flag("exact", exact)
         self._set_up(graph, k, self.exact, paths, start)
@@ -209,7 +232,7 @@ class PivotChain(MotifChain):
                 "period 2: its averages converge, but its Δ does not fall to 0"
             )
 
-    def _move_noise(self, key: PRNGKeyArray, n: int) -> Array:
+    def _move_noise(self, key: Key, n: int) -> Array:
         sampler = self._tables.sampler
         jump_words = 0 if sampler.components is None else 3
         return jax.random.bits(key, (n, 2 + sampler.tail_words + jump_words), jnp.uint32)
@@ -260,7 +283,13 @@ class GlauberChain(MotifChain):
         [[0, 1, 2], [0, 2, 1]]
     """
 
-    def __init__(self, graph: Graph, k: int, paths: bool = False, start: Any = None) -> None:
+    def __init__(
+        self,
+        graph: Graph | Axis,
+        k: int | Axis,
+        paths: bool | Axis = False,
+        start: npt.ArrayLike | Axis | None = None,
+    ) -> None:
         self._set_up(graph, k, True, paths, start)
 
     @staticmethod
@@ -271,7 +300,7 @@ class GlauberChain(MotifChain):
                 "one side; use PivotChain"
             )
 
-    def _move_noise(self, key: PRNGKeyArray, n: int) -> Array:
+    def _move_noise(self, key: Key, n: int) -> Array:
         sampler = self._tables.sampler
         jump_words = 0 if sampler.components is None else 3 + sampler.tail_words
         return jax.random.bits(key, (n, 3 + _CANDIDATES + jump_words), jnp.uint32)
@@ -325,30 +354,20 @@ class GlauberChain(MotifChain):
 class _WithWalks(BlockStream):
     chain: MotifChain
 
-    def init(self, key: PRNGKeyArray) -> Array:
+    def init(self, key: Key) -> Array:
         return self.chain.init(key)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
+    def noise(self, key: Key, n: int) -> PyTree:
         return self.chain.noise(key, n)
 
-    def advance(self, noise: PyTree, state: Array, params: PyTree) -> tuple[PyTree, Array]:
+    def advance(self, noise: PyTree, state: Array, params: Params) -> tuple[Sample, Array]:
         return _advance_once(self, noise, state)
 
-    def advance_many(self, noise: PyTree, state: Array, params: PyTree) -> tuple[PyTree, Array]:
+    def advance_many(self, noise: PyTree, state: Array, params: Params) -> tuple[Sample, Array]:
         walks, tables = self.chain._steps(noise, state), self.chain._tables
         return (trees.take(tables.nodes, walks.T), tables.edges.patches(walks)), walks[:, -1]
 
 
-def _advance_once(stream: Any, noise: PyTree, state: Array) -> tuple[PyTree, Array]:
+def _advance_once(stream: BlockStream, noise: PyTree, state: Array) -> tuple[PyTree, Array]:
     samples, state = stream.advance_many(jax.tree.map(lambda x: x[None], noise), state, None)
     return jax.tree.map(lambda x: x[0], samples), state
-
-
-def _over_axes(function: Any, *arguments: Any) -> Any:
-    """`function(*arguments)`, or nested axes of its results where the arguments are axes."""
-    for axis in find_axes(arguments).values():
-        results = [
-            _over_axes(function, *select(arguments, {axis.name: i})) for i in range(len(axis))
-        ]
-        return Axis(axis.name, dict(zip(axis.labels, results, strict=True)))
-    return function(*arguments)

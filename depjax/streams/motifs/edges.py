@@ -1,7 +1,7 @@
 """Edge lookup in a fixed number of probes, and the patches that it builds."""
 
 import abc
-from typing import Any
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -11,6 +11,8 @@ from jaxtyping import Array, PyTree
 
 from depjax.base import trees
 from depjax.streams.graphs.graph import Graph
+
+Nodes = TypeVar("Nodes", Array, np.ndarray)
 
 _DOUBLINGS = 8  # each makes a failure rarer, and the first size nearly always serves
 
@@ -65,7 +67,7 @@ class BitTable(EdgeTable):
         self.words = np.zeros(graph.num_nodes * (graph.num_nodes + 1) // 64 + 1, np.uint32)
         np.bitwise_or.at(self.words, bits >> 5, np.uint32(1) << (bits & 31))
 
-    def locate(self, low: Any, high: Any) -> Any:
+    def locate(self, low: Nodes, high: Nodes) -> Nodes:
         return (high * (high + 1) >> 1) + low
 
     def probe(self, location: Array) -> Array:
@@ -122,7 +124,7 @@ def _ordered(a: Array, b: Array) -> tuple[Array, Array]:
     return jnp.minimum(a, b).astype(jnp.uint32), jnp.maximum(a, b).astype(jnp.uint32)
 
 
-def _place(low: Any, high: Any, salt: Any, bits: int) -> Any:
+def _place(low: Nodes, high: Nodes, salt: np.uint32, bits: int) -> Nodes:
     """A permutation of `low` on `bits` bits, keyed by `high`. It runs in NumPy and in JAX."""
     mask = np.uint32(2**bits - 1)
     key = (high ^ salt) * np.uint32(0x9E3779B1)

@@ -1,16 +1,16 @@
 """What a motif chain works out from its graph before the first step."""
 
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
+import numpy.typing as npt
 import scipy.sparse.csgraph
 
 from depjax.base.checks import as_array
 from depjax.streams.graphs.graph import Graph
-from depjax.streams.motifs.edges import EdgeTable, edge_table
+from depjax.streams.motifs.edges import EdgeTable, Nodes, edge_table
 from depjax.streams.motifs.walks import WalkSampler
 
 _PILOT_WALKS = 2**14
@@ -49,7 +49,12 @@ class MotifTables(eqx.Module):
 
 
 def prepare(
-    graph: Graph, k: int, exact: bool, paths: bool, start: Any, check: Callable[[MotifTables], None]
+    graph: Graph,
+    k: int,
+    exact: bool,
+    paths: bool,
+    start: npt.ArrayLike | None,
+    check: Callable[[MotifTables], None],
 ) -> MotifTables:
     """Validate one choice of a chain's arguments, build its tables and pass them to `check`."""
     if not isinstance(graph, Graph):
@@ -59,16 +64,16 @@ def prepare(
     if not graph.num_edges:
         raise ValueError("the graph has no edges, so it has no walks")
     component = _subgraph(graph, graph.degrees > 0)
-    start = None if start is None else _locate(start, component, k, paths)
+    first = None if start is None else _locate(start, component, k, paths)
     sampler = WalkSampler(component, k, exact)
     walks_per_path = _walks_per_path(sampler) if paths else 1
     nodes = component.labels.astype(np.int32)
-    tables = MotifTables(nodes, sampler, edge_table(component), start, walks_per_path)
+    tables = MotifTables(nodes, sampler, edge_table(component), first, walks_per_path)
     check(tables)
     return tables
 
 
-def is_path(walks: Any) -> Any:
+def is_path(walks: Nodes) -> Nodes:
     """Whether each column, or a single walk, has no repeated node."""
     return (walks[:, None] == walks[None, :]).sum((0, 1)) == len(walks)
 
@@ -82,7 +87,7 @@ def _subgraph(graph: Graph, is_kept: np.ndarray) -> Graph:
     return Graph(matrix.indptr, matrix.indices, nodes)
 
 
-def _locate(start: Any, component: Graph, k: int, paths: bool) -> np.ndarray:
+def _locate(start: npt.ArrayLike, component: Graph, k: int, paths: bool) -> np.ndarray:
     """Check `start`, and put it in the component's node numbers."""
     given = as_array("start", start)
     if given.dtype.kind not in "iuf" or np.any(given != np.round(given)):
@@ -94,7 +99,8 @@ def _locate(start: Any, component: Graph, k: int, paths: bool) -> np.ndarray:
         raise ValueError(f"start has the node {outside[0]:g}, but no edge of the graph does")
     walk = np.asarray(np.searchsorted(component.labels, given), np.int32)
     if walk.ndim:
-        for i in np.flatnonzero(~component.adjacency()[walk[:-1], walk[1:]]):
+        if len(gaps := np.flatnonzero(~component.adjacency()[walk[:-1], walk[1:]])):
+            i = gaps[0]
             raise ValueError(f"start is not a walk: no edge joins {given[i]} and {given[i + 1]}")
         if paths and not is_path(walk):
             raise ValueError(f"start repeats a node, which paths=True forbids; got {start!r:.60}")

@@ -1,16 +1,15 @@
 """Drawing k-walks exactly, in a time that does not depend on the degrees."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse.csgraph
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike
 
-from depjax.base import trees
+from depjax.base import Key, trees
 from depjax.streams.graphs.graph import Graph
 
 TABLE_ROWS = 2**23
@@ -64,7 +63,7 @@ class WalkSampler(eqx.Module):
         starts = np.repeat(self.indptr[:-1] - self.width * self.group_ptr[:-1].astype(int), sizes)
         starts += self.width * np.arange(len(starts))
         self.groups = np.empty((levels, len(starts), 2), np.uint32)
-        self.log_counts = np.empty((levels * (self.width > 1), graph.num_nodes), np.float32)
+        self.log_counts = np.empty((levels if self.width > 1 else 0, graph.num_nodes), np.float32)
 
         counts = graph.degrees / graph.degrees.max() if exact else np.ones(graph.num_nodes)
         for move in reversed(range(levels)):
@@ -100,10 +99,12 @@ class WalkSampler(eqx.Module):
         """Walks from n pivots as the columns of a (k, n) array, given (`tail_words`, n) words."""
 
         def weighted(nodes: Array, move: Array) -> tuple[Array, Array]:
-            return (self._weighted_neighbour(nodes, move, words),) * 2
+            nodes = self._weighted_neighbour(nodes, move, words)
+            return nodes, nodes
 
         def uniform(nodes: Array, move_words: Array) -> tuple[Array, Array]:
-            return (self.neighbour(nodes, move_words),) * 2
+            nodes = self.neighbour(nodes, move_words)
+            return nodes, nodes
 
         rows, nodes, levels = [pivots[None]], pivots, len(self.groups)
         if levels:
@@ -112,7 +113,7 @@ class WalkSampler(eqx.Module):
         rows.append(jax.lax.scan(uniform, nodes, words[levels : self.k - 1])[1])
         return jnp.concatenate(rows)
 
-    def draw(self, key: PRNGKeyArray, n: int, pivot: Any = None) -> Array:
+    def draw(self, key: Key, n: int, pivot: ArrayLike | None = None) -> Array:
         """Independent walks as the columns of a (k, n) array, all from `pivot` if it is given."""
         words = jax.random.bits(key, (3 + self.tail_words, n), jnp.uint32)
         if pivot is None:
