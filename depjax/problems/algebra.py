@@ -33,9 +33,8 @@ def row_space(rows: np.ndarray) -> np.ndarray:
     if basis.shape[1] == len(used):
         found[np.sort(used), np.arange(len(used))] = 1
     else:
-        found[used] = scipy.linalg.qr(lengths[used, None] * basis, mode="economic", pivoting=True)[
-            0
-        ]
+        unscaled = lengths[used, None] * basis
+        found[used], _, _ = scipy.linalg.qr(unscaled, mode="economic", pivoting=True)
     return found
 
 

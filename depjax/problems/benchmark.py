@@ -8,14 +8,15 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import ArrayLike, PyTree
+import numpy.typing as npt
+from jaxtyping import PyTree
 
 from depjax.base import Axis, Stream
 from depjax.base.axis import find_axes, lift
 from depjax.base.checks import real
 from depjax.problems.laws import Table, fixed_law, has_rows_like, is_unbounded, same_law
 from depjax.problems.problem import Problem
-from depjax.streams.finite.labels import Labels, in_order, labels_of
+from depjax.streams.finite.labels import Labels, Value, in_order, labels_of
 
 Constants = dict[str, PyTree]
 """Values for the fields of a problem that depend on the law, by the fields' names."""
@@ -35,10 +36,10 @@ class Benchmark(Problem):
         solution: A global minimiser, or None.
     """
 
-    gradient_bound: Any
-    gradient_lipschitz: Any
-    minimum: Any
-    solution: Any
+    gradient_bound: float
+    gradient_lipschitz: float
+    minimum: float | None
+    solution: np.ndarray | None
     _law: Table | None = eqx.field(default=None, kw_only=True)
     _stated_solution: PyTree = eqx.field(default=None, kw_only=True)
     """The solution as it was built, by which a measure notices one that was typed for that law."""
@@ -72,7 +73,7 @@ class Benchmark(Problem):
         return is_ours and same_law(fixed_law(self, stream), self._law)
 
     def under(self, stream: Stream) -> Self:
-        """The problem with the constants of this stream's law. See `Problem.under`."""
+        """Return the problem with the constants of this stream's law. See `Problem.under`."""
         refuse_axes(self, stream)
         law = fixed_law(self, stream)
         if same_law(law, self._law):
@@ -111,14 +112,14 @@ def with_fields(problem: AnyProblem, fields: Mapping[str, PyTree]) -> AnyProblem
     return changed
 
 
-def derive(function: Callable[..., Any], *values: Any) -> Any:
+def derive(function: Callable[..., object], *values: object) -> Any:
     """`function(*values)`, or nested axes of its results where some of the values are axes."""
     if not values:
         return function()
     return lift(lambda first: derive(lambda *rest: function(first, *rest), *values[1:]), values[0])
 
 
-def as_data(name: str, value: Any, *shape: int | str) -> np.ndarray:
+def as_data(name: str, value: object, *shape: int | str) -> np.ndarray:
     """A finite float64 array of this shape, in which a string names a size that is free."""
     if isinstance(value, Axis):
         raise TypeError(f"{name} cannot be an axis; make an axis of whole problems instead")
@@ -132,7 +133,7 @@ def as_data(name: str, value: Any, *shape: int | str) -> np.ndarray:
     return array
 
 
-def as_design(name: str, value: Any, *shape: int | str) -> np.ndarray:
+def as_design(name: str, value: object, *shape: int | str) -> np.ndarray:
     """Like `as_data`, for an array that multiplies θ and so cannot be all zeros."""
     array = as_data(name, value, *shape)
     if not array.any():
@@ -140,17 +141,17 @@ def as_design(name: str, value: Any, *shape: int | str) -> np.ndarray:
     return array
 
 
-def as_weights(weights: Any, rows: int) -> np.ndarray:
+def as_weights(weights: npt.ArrayLike | None, rows: int) -> np.ndarray:
     """A law on the rows; uniform for None."""
     if weights is None:
         return np.full(rows, 1 / rows)
-    weights = real("weights", as_data("weights", weights, rows), at_least=0, array=True)
-    if abs(weights.sum() - 1) > 1e-6:
-        raise ValueError(f"weights must sum to 1; got {weights.sum():g}")
-    return weights / weights.sum()
+    law = real("weights", as_data("weights", weights, rows), at_least=0, array=True)
+    if abs(law.sum() - 1) > 1e-6:
+        raise ValueError(f"weights must sum to 1; got {law.sum():g}")
+    return law / law.sum()
 
 
-def all_or_none(**data: Any) -> bool:
+def all_or_none(**data: object) -> bool:
     """Whether the user gave the arrays that make up a problem's data; some of them is an error."""
     missing = [name for name, value in data.items() if value is None]
     if 0 < len(missing) < len(data):
@@ -158,7 +159,7 @@ def all_or_none(**data: Any) -> bool:
     return not missing
 
 
-def in_state_order(labels: Labels, **inputs: ArrayLike) -> list[ArrayLike]:
+def in_state_order(labels: Labels, **inputs: Value) -> list[Value | np.ndarray]:
     """Each input with its rows in the order of the states' `labels`.
 
     Inputs that these labels cannot place go by position, so they must agree with each other.
@@ -174,7 +175,7 @@ def in_state_order(labels: Labels, **inputs: ArrayLike) -> list[ArrayLike]:
     return list(placed.values())
 
 
-def in_axis_order(name: str, value: ArrayLike, labels: Labels, axis: int) -> ArrayLike:
+def in_axis_order(name: str, value: Value, labels: Labels, axis: int) -> Value:
     """`in_order` along a later axis, for a table that keeps its labels along the others."""
     own = labels_of(value, axis)
     if own is None:

@@ -5,7 +5,7 @@ step. An active-set Newton stage then finishes the rows that are not yet optimal
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -44,9 +44,9 @@ class _Scaled(NamedTuple):
 class Coder(eqx.Module):
     """A coding problem and its solver. Atoms are columns; samples and their codes are rows."""
 
-    divergence: Any
-    l1: Any
-    l2: Any
+    divergence: Squared | Huber | KL
+    l1: float
+    l2: float
     nonnegative: bool = eqx.field(static=True)
 
     def losses(self, atoms: Array, rows: Array, codes: Array) -> Array:
@@ -55,7 +55,7 @@ class Coder(eqx.Module):
         return self.divergence.value(rows, codes @ atoms.T).sum(1) + penalty.sum(1)
 
     @compiled_once
-    def approximate(self, atoms: Array, rows: Array, tolerance: Any) -> Array:
+    def approximate(self, atoms: Array, rows: Array, tolerance: float) -> Array:
         """Codes whose subgradient is at most `tolerance` times ∇d, in norm over the first rows."""
         with jax.default_matmul_precision("highest"):
             scaled = self._scale(atoms)
@@ -91,7 +91,7 @@ class Coder(eqx.Module):
     def _least_subgradient(self, codes: Array, gradient: Array, l1: Array) -> Array:
         return jnp.where(codes == 0, -self._shrink(-gradient, l1), gradient + l1 * jnp.sign(codes))
 
-    def _first_order(self, scaled: _Scaled, rows: Array, tolerance: Any) -> Array:
+    def _first_order(self, scaled: _Scaled, rows: Array, tolerance: float) -> Array:
         solver = self._multiplicative if isinstance(self.divergence, KL) else self._splitting
         start, iterate, read, slopes = solver(scaled, rows)
 
@@ -134,8 +134,10 @@ class Coder(eqx.Module):
         inverse = _invert(gram + identity * (scaled.l2 + penalty)[None])
         amount = scaled.l1[None] / (2 * penalty)
         correlations = rows @ atoms
-        start = (correlations - self.nonnegative * scaled.l1[None] / 2) @ inverse
-        start += self.nonnegative * amount
+        if self.nonnegative:
+            start = (correlations - scaled.l1[None] / 2) @ inverse + amount
+        else:
+            start = correlations @ inverse
 
         def read(state: Array) -> Array:
             return self._shrink(state, amount)
@@ -167,7 +169,7 @@ class Coder(eqx.Module):
         self, scaled: _Scaled, rows: Array
     ) -> tuple[Array, Callable, Callable, Callable]:
         """Multiplicative updates for the KL divergence; each minimises a majoriser exactly."""
-        atoms, offset = scaled.atoms, self.divergence.offset
+        atoms, offset = scaled.atoms, cast(KL, self.divergence).offset
         mass = atoms.sum(0)
         price = (jnp.where(mass > 0, mass, 1) + scaled.l1)[None]
 

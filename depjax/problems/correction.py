@@ -1,12 +1,12 @@
 """Temporal differences with a gradient correction, which are stable off the policy."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from depjax.base import Axis
 from depjax.base.checks import real
 from depjax.problems.algebra import second_moment
 from depjax.problems.benchmark import Benchmark, Constants, derive
@@ -16,20 +16,24 @@ from depjax.problems.problem import Problem
 
 
 class TDC(Benchmark):
-    """A `PolicyEvaluation` task on which SGD is TDC (Sutton et al., 2009) in place of TD(0).
+    """A `PolicyEvaluation` task rewritten so that SGD on it is TDC (Sutton et al., 2009).
 
-    The parameters have two rows: θ, and a helper w that starts at 0. With the TD error
-    δ = R + γ·ψ′ᵀθ − ψᵀθ and the importance ratio ρ of a move, a step of size α is
+    TD(0) can diverge when the data come from another policy than the one that is evaluated. TDC,
+    which stands for temporal differences with a gradient correction, converges there if α is small
+    and η is large enough.
+
+    The parameters have two rows: θ, and a helper vector w that starts at 0. Let δ = R + γ·ψ′ᵀθ −
+    ψᵀθ be the TD error of a move, and ρ its importance ratio. A step of size α is
 
         θ ← θ + α·ρ·(δ·ψ − γ·(ψᵀw)·ψ′),    w ← w + η·α·ρ·(δ − ψᵀw)·ψ.
 
-    Off the policy this converges for small α and large enough η, where TD(0) may diverge. The
-    task's ball is not used. The step follows no gradient, so there is no f and no `minimum`. The
-    `solution` is TD's fixed point above a row of zeros.
+    The problem is unconstrained, even if the task has a ball. The step is not the gradient of any
+    function, so there is no f and no `minimum`. The first row of `solution` is TD's fixed point,
+    and its second row is 0.
 
     Args:
         task: The chain, rewards, features, discount and start.
-        ratio: η, the helper's step size over that of θ.
+        ratio: η, the ratio of the helper's step size to the step size of θ.
 
     Examples:
         >>> from depjax.problems import TDC, baird_counterexample
@@ -38,13 +42,13 @@ class TDC(Benchmark):
     """
 
     task: PolicyEvaluation
-    ratio: Any
+    ratio: float
 
-    def __init__(self, task: PolicyEvaluation, ratio: Any = 10.0) -> None:
+    def __init__(self, task: PolicyEvaluation, ratio: float | Axis = 10.0) -> None:
         if not isinstance(task, PolicyEvaluation):
             raise TypeError(f"task must be one PolicyEvaluation; got {task!r:.60}")
         self.task, self.ratio = task, real("ratio", ratio, above=0)
-        Problem.__init__(self, init=_with_helper(task.init))
+        Problem.__init__(self, init=_with_helper(np.asarray(task.init)))
         law = task.stream._table()
         self._build_for(law, self._constants(law))
 

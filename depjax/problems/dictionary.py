@@ -1,14 +1,15 @@
 """Online dictionary learning, section 4 of the paper, and its two measures."""
 
-from typing import Any
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+import numpy.typing as npt
+from jaxtyping import Array, ArrayLike
 
-from depjax.base import Law
+from depjax.base import Axis, Key, Law, Measure
 from depjax.base.axis import lift
 from depjax.base.checks import flag, integer, real, require, suggest
 from depjax.base.measures import Minimized
@@ -20,14 +21,19 @@ from depjax.prox import Ball, NonNegativeBall, PerColumn
 
 
 class DictionaryLearning(Problem):
-    """Learn atoms θ (features × rank, columns of norm at most 1) that code the samples: (22).
+    """Learn a dictionary of atoms whose combinations approximate the samples: equation (22).
+
+    The parameters θ are a matrix of shape (features, rank). Its columns are the atoms, and each has
+    a norm of at most 1. The loss of a sample x is the cost of its best code h:
 
         ℓ(θ, x) = min over h of d(x, θh) + l2·‖h‖² + l1·‖h‖₁.
 
-    With d = ‖x − θh‖² this is (186), where l1 is λ and l2 is κ₂. SPAMS, scikit-learn and ndlearn
-    minimise half of it, so their λ = 1 is `l1=2` here. The gradient is Danskin's (23),
-    ∇_θ d(x, θh*) at the optimal code h*; it is the gradient of ℓ wherever h* is unique, as it is
-    for l2 > 0. `loss` and `gradient` also take a batch of rows, and then give its mean.
+    With d = ‖x − θh‖² this is equation (186), in which l1 is called λ and l2 is called κ₂. SPAMS,
+    scikit-learn and ndlearn minimise half of this loss, so their λ = 1 corresponds to `l1=2` here.
+
+    The gradient is ∇_θ d(x, θh*) at the optimal code h*, equation (23). By Danskin's theorem it is
+    the gradient of ℓ wherever h* is unique, which is everywhere if l2 > 0. `loss` and `gradient`
+    also accept a batch of samples, and then return the mean over the batch.
 
     Args:
         features: The length of a sample; k² for the patches of a motif chain.
@@ -38,12 +44,12 @@ class DictionaryLearning(Problem):
         l1: The weight that makes codes sparse.
         l2: The weight that makes codes unique.
         nonnegative: Whether the atoms are nonnegative.
-        nonnegative_codes: Whether the codes are. By default they follow the atoms.
+        nonnegative_codes: Whether the codes are nonnegative. By default they are if the atoms are.
         threshold: Where the Huber loss turns linear.
-        offset: Our addition to the KL divergence, which keeps it finite where θh is zero.
+        offset: Keeps the KL divergence finite where θh is zero. The paper has no such offset.
         tolerance: By default every code is optimal to rounding error. With a number such as 0.03,
-            `gradient` stops coding once the codes' subgradient is that fraction of ∇d. This is
-            several times faster, and biases G. Losses and measures always code in full.
+            `gradient` stops coding once the codes' subgradient is that fraction of ∇d. That is
+            several times faster, but biases the gradient. Losses and measures use exact codes.
         init: The starting atoms, or a function of a key. By default they are random, of norm 1.
         smoothness: ρ, for the measures that need it. No useful bound is known in closed form.
 
@@ -58,22 +64,22 @@ class DictionaryLearning(Problem):
     rank: int = eqx.field(static=True)
     nonnegative: bool = eqx.field(static=True)
     coder: Coder
-    tolerance: Any
+    tolerance: float | None
 
     def __init__(
         self,
-        features: int,
-        rank: int,
-        loss: str = "squared",
-        l1: Any = 0.0,
-        l2: Any = 0.0,
-        nonnegative: bool = True,
-        nonnegative_codes: bool | None = None,
-        threshold: Any = 1.0,
-        offset: Any = 1e-3,
-        tolerance: Any = None,
-        init: Any = None,
-        smoothness: Any = None,
+        features: int | Axis,
+        rank: int | Axis,
+        loss: str | Axis = "squared",
+        l1: float | Axis = 0.0,
+        l2: float | Axis = 0.0,
+        nonnegative: bool | Axis = True,
+        nonnegative_codes: bool | Axis | None = None,
+        threshold: float | Axis = 1.0,
+        offset: float | Axis = 1e-3,
+        tolerance: float | Axis | None = None,
+        init: npt.ArrayLike | Callable[[Key], Array] | Axis | None = None,
+        smoothness: float | Axis | None = None,
     ) -> None:
         self.features, self.rank = integer("features", features), integer("rank", rank)
         self.nonnegative = flag("nonnegative", nonnegative)
@@ -105,7 +111,7 @@ class DictionaryLearning(Problem):
         atom_set = lift(lambda x: NonNegativeBall(1.0) if x else Ball(1.0), self.nonnegative)
         super().__init__(init=init, regularizer=lift(PerColumn, atom_set), smoothness=smoothness)
 
-    def initial(self, key: PRNGKeyArray) -> Array:
+    def initial(self, key: Key) -> Array:
         if self.init is not None:
             return super().initial(key)
         draw = jax.random.uniform if self.nonnegative else jax.random.normal
@@ -113,7 +119,7 @@ class DictionaryLearning(Problem):
         return atoms / jnp.linalg.norm(atoms, axis=0, keepdims=True)
 
     def code(self, params: ArrayLike, rows: ArrayLike) -> tuple[Array, Array]:
-        """The optimal codes of `rows`, one a row, and each one's optimality residual.
+        """Return the optimal code of each row, and each code's optimality residual.
 
         The residual is the distance from 0 to the subdifferential of the coding objective, for
         atoms scaled to norm 1, relative to the slope of d at h = 0 (to √features for "kl").
@@ -122,7 +128,7 @@ class DictionaryLearning(Problem):
         return self.coder.solve(*jax.lax.stop_gradient(self._matrices(params, rows)))
 
     def training_codes(self, params: ArrayLike, rows: ArrayLike) -> Array:
-        """The codes that a method steps on, which are as accurate as `tolerance` asks."""
+        """Return the codes that a method uses in a step, to the accuracy that `tolerance` asks."""
         if self.tolerance is None:
             return self.code(params, rows)[0]
         atoms, rows = jax.lax.stop_gradient(self._matrices(params, rows))
@@ -136,7 +142,7 @@ class DictionaryLearning(Problem):
         return self.gradient_at(params, sample, self.training_codes(params, sample))
 
     def gradient_at(self, params: ArrayLike, rows: ArrayLike, codes: Array) -> Array:
-        """The mean over `rows` of ∇_θ d(x, θh), at the given codes."""
+        """Return the mean over `rows` of ∇_θ d(x, θh), at the given codes."""
         atoms, rows = self._matrices(params, rows)
         return self._weighted_gradient(atoms, rows, codes, codes / len(rows))
 
@@ -148,14 +154,15 @@ class DictionaryLearning(Problem):
         return self._weighted_gradient(atoms, rows, codes, weights[:, None] * codes)
 
     def batched(self) -> "DictionaryLearning":
-        """This problem itself, which codes a whole batch with one Gram matrix."""
+        """Return this problem itself, since it already codes a whole batch at once."""
         return self
 
     def revive(self, params: Array, rows: Array, codes: Array, dead: Array) -> tuple[Array, Array]:
         """Replace the atoms marked `dead` by the rows that `codes` fit worst.
 
         An atom that no code uses has a zero gradient, so no step of (23) can bring it back.
-        Returns the atoms and which were replaced: a row replaces one atom, and a zero row none.
+        Returns the new atoms and a mask of those that were replaced. Each row replaces at most one
+        atom, and a row of zeros replaces none.
         """
         atoms, rows = self._matrices(params, rows)
         errors = self.coder.divergence.value(rows, codes @ atoms.T).sum(1)
@@ -191,10 +198,11 @@ class DictionaryLearning(Problem):
 
 
 class NormalizedError(Minimized):
-    """The measure ‖X − θH‖_F / ‖X‖_F of a `DictionaryLearning` problem, as in Figure 1.
+    """The relative reconstruction error ‖X − θH‖_F / ‖X‖_F of a dictionary, as in Figure 1.
 
-    X is the stream's law, weighted, and H is coded afresh with the problem's weights. The paper
-    gives no formula for its normalised error; this one is our reading.
+    X holds the samples of the stream's law, weighted by their probabilities, and H holds their
+    optimal codes. The problem must be a `DictionaryLearning`. The paper gives no formula for its
+    normalised error, so this formula is our reading of it.
 
     Examples:
         >>> import numpy as np, depjax as dj
@@ -220,10 +228,11 @@ class NormalizedError(Minimized):
 
 
 class CodingResidual(Minimized):
-    """The largest optimality residual of the codes behind the other measures of a dictionary.
+    """A check on the other measures of a dictionary: how far the worst code is from optimal.
 
-    See `DictionaryLearning.code`. Above about 1e-3 the coding problem is too ill-conditioned for
-    the precision: raise `l2` or use float64.
+    The value is the largest residual that `DictionaryLearning.code` reports over the stream's law.
+    A value above about 1e-3 means that the coding problem is too ill-conditioned for the precision.
+    Raise `l2`, or use float64.
 
     Examples:
         >>> import numpy as np, depjax as dj
@@ -242,7 +251,7 @@ class CodingResidual(Minimized):
         return _code(self, problem, params, law(params)[0])[1].max()
 
 
-def _code(measure: Any, problem: Any, params: Array, rows: Array) -> tuple[Array, Array]:
+def _code(measure: Measure, problem: Problem, params: Array, rows: Array) -> tuple[Array, Array]:
     if not isinstance(problem, DictionaryLearning):
         raise TypeError(
             f"{type(measure).__name__} needs a DictionaryLearning problem; got "
@@ -251,7 +260,9 @@ def _code(measure: Any, problem: Any, params: Array, rows: Array) -> tuple[Array
     return problem.code(params, rows)
 
 
-def _divergence(name: Any, threshold: Any, offset: Any) -> Squared | Huber | KL:
+def _divergence(
+    name: object, threshold: float | Axis, offset: float | Axis
+) -> Squared | Huber | KL:
     known: dict[str, Squared | Huber | KL] = {
         "squared": Squared(),
         "huber": Huber(real("threshold", threshold, above=0)),

@@ -4,8 +4,6 @@ Each gives its value, its first two derivatives in y, and its `change` from y to
 the cancellation of subtracting two values, so that a line search works down to rounding error.
 """
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -33,7 +31,7 @@ class Squared(eqx.Module):
 class Huber(eqx.Module):
     """e² for an error |e| ≤ threshold, and threshold·(2|e| − threshold) beyond."""
 
-    threshold: Any
+    threshold: float
 
     def _clip(self, error: Array) -> Array:
         return jnp.clip(error, -self.threshold, self.threshold)
@@ -69,7 +67,7 @@ class KL(eqx.Module):
     The offset keeps the value and the slope finite where the atoms are zero and the data is not.
     """
 
-    offset: Any
+    offset: float
 
     def value(self, x: Array, y: Array) -> Array:
         return (x + self.offset) * jnp.log((x + self.offset) / (y + self.offset)) + (y - x)

@@ -1,10 +1,11 @@
 """The inputs of policy evaluation: its terminal states, rewards, features and behaviour."""
 
 import numbers
+from collections.abc import Hashable
 
 import numpy as np
 import scipy.sparse
-from jaxtyping import ArrayLike
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from depjax.base.checks import as_array, holds_numbers, integer, suggest
@@ -13,7 +14,7 @@ from depjax.problems.benchmark import as_data, as_design
 from depjax.streams.finite.labels import as_square, in_order
 from depjax.streams.finite.transition import as_stochastic
 
-Names = tuple[object, ...] | None
+Names = tuple[Hashable, ...] | None
 
 
 def terminal_mask(terminal: ArrayLike | None, n: int, labels: Names) -> np.ndarray:
@@ -79,7 +80,8 @@ def importance_ratios(policy: csr_array, behavior: csr_array, ends: np.ndarray) 
     """ρ = P/B. The start of the next episode is no choice of the policy, so there ρ = 1."""
     made = behavior.toarray()
     wanted = np.where(ends[:, None], made, policy.toarray())
-    for here, there in np.argwhere((wanted > 0) & (made == 0)):
+    if len(unseen := np.argwhere((wanted > 0) & (made == 0))):
+        here, there = unseen[0]
         raise ValueError(
             f"transition moves from {here} to {there} and behavior never does, so the data cannot "
             "tell the policy's values"

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
 
-from depjax.base import Law, Stream
+from depjax.base import Law, Params, Stream
 from depjax.base.checks import is_abstract
 from depjax.base.tracing import reads
 from depjax.problems.problem import Problem
@@ -57,7 +56,7 @@ def fixed_law(problem: Problem, stream: Stream) -> Table | None:
     return law_at(law, params)
 
 
-def law_at(law: Law, params: PyTree) -> Table | None:
+def law_at(law: Law, params: Params) -> Table | None:
     """The law at these parameters, or None if its weights are not numbers."""
     with jax.ensure_compile_time_eval(), jax.enable_x64():
         samples, weights = law(params)

@@ -1,10 +1,10 @@
 """Linear stochastic approximation."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array
 
 from depjax.problems.algebra import Equations
@@ -23,22 +23,24 @@ from depjax.streams.finite.labels import beside, in_order, labels_of
 
 
 class LinearApproximation(Benchmark):
-    """Solve Āθ = b̄, for the means Ā and b̄ of a matrix and a vector that depend on the state.
+    """Linear stochastic approximation: solve Āθ = b̄ from samples of a matrix A and a vector b.
+
+    Ā and b̄ are the means of A(x) and b(x) under the stream's law. A step follows
 
         G(θ, x) = A(x)·θ − b(x).
 
-    No A(x) need be symmetric, so there is no loss and no `minimum`: measure the distance to the
-    `solution`, or `GradientMapping`, which is ‖Āθ − b̄‖. Small steps converge if every eigenvalue
-    of Ā has a positive real part. The `states` are (matrices, offsets).
+    Small steps converge if every eigenvalue of Ā has a positive real part. The matrices need not be
+    symmetric, so the problem has no loss and no `minimum`. Measure it with `Distance()`, or with
+    `GradientMapping`, which here is ‖Āθ − b̄‖.
 
-    The `smoothness` is ‖Ā‖. If Ā is singular, `solution` is the shortest solution, or None if
-    there is none.
+    The problem's `states` are the pair (matrices, offsets), and its `smoothness` is ‖Ā‖. If Ā is
+    singular, `solution` is the solution of least norm, or None if there is no solution.
 
     Args:
         matrices: A(x), with shape (states, d, d). The default has 8 states and d = 3.
         offsets: b(x), with shape (states, d).
-        weights: The law on the states that the attributes describe, by default the uniform one.
-            A sweep uses its stream's law instead.
+        weights: A probability for each of the states, by default uniform. The `solution` and
+            other constants refer to this law, until a sweep replaces it by its stream's law.
         init: θ_1, by default 0.
 
     Examples:
@@ -50,7 +52,11 @@ class LinearApproximation(Benchmark):
     states: tuple[np.ndarray, np.ndarray]
 
     def __init__(
-        self, matrices: Any = None, offsets: Any = None, weights: Any = None, init: Any = None
+        self,
+        matrices: npt.ArrayLike | None = None,
+        offsets: npt.ArrayLike | None = None,
+        weights: npt.ArrayLike | None = None,
+        init: npt.ArrayLike | None = None,
     ) -> None:
         if not all_or_none(matrices=matrices, offsets=offsets):
             rng = np.random.default_rng(0)

@@ -2,11 +2,11 @@
 
 import math
 from operator import itemgetter
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 import scipy.special
 from jaxtyping import Array
 
@@ -26,6 +26,7 @@ from depjax.problems.benchmark import (
 from depjax.problems.laws import Table
 from depjax.problems.problem import Problem
 from depjax.streams.finite.labels import beside, labels_of
+from depjax.streams.finite.transition import Matrix
 
 _NEWTON_STEPS = 200
 
@@ -35,22 +36,24 @@ class LogisticRegression(Benchmark):
 
         ℓ(θ, (a, y)) = log(1 + exp(∓aᵀθ)) + (λ/2)·‖θ‖² + κ·Σ_j θ_j²/(1 + θ_j²),
 
-    with the upper sign for the larger of the two labels. The `states` are (features, labels).
-    Numeric labels stay as they are, so a stream of the original table serves too; text becomes ±1.
+    where the sign is − for the larger of the two labels and + for the smaller. The problem's
+    `states` are the pair (features, labels). Labels that are text become ±1. Numeric labels stay
+    as they are, so you can also build a stream from your original table.
 
-    The `smoothness` is λ_max(E aaᵀ)/4 + λ + 2κ, and L is infinite if λ > 0. The `solution` comes
-    from Newton's method, and is accurate whatever the units of the columns. Where collinear
-    features leave many minimisers, it is the shortest. It is None if κ > 0, and also if λ = 0 and
-    a plane separates the labels, since no minimiser exists then. In both cases `minimum` is a
-    lower bound.
+    The `smoothness` is λ_max(E aaᵀ)/4 + λ + 2κ, and the `gradient_bound` is infinite if λ > 0.
+
+    The `solution` comes from Newton's method, and is accurate whatever the units of the columns.
+    If collinear features leave many minimisers, it is the one of least norm. The `solution` is
+    None if κ > 0, since the loss is then not convex. It is also None if λ = 0 and a plane separates
+    the labels, since no minimiser exists. In both cases `minimum` is only a lower bound.
 
     Args:
         features: The vectors a, one a row. The default has 128 rows in 8 dimensions.
         labels: Any two numbers, truth values or strings, one for each row.
-        l2: λ.
-        nonconvex: κ.
-        weights: The law on the rows that the attributes describe, by default the uniform one.
-            A sweep uses its stream's law instead.
+        l2: λ, the weight of the ridge penalty.
+        nonconvex: κ, the weight of the nonconvex penalty.
+        weights: A probability for each of the rows, by default uniform. The `solution` and
+            other constants refer to this law, until a sweep replaces it by its stream's law.
 
     Examples:
         >>> from depjax.problems import LogisticRegression
@@ -60,19 +63,19 @@ class LogisticRegression(Benchmark):
     """
 
     states: tuple[np.ndarray, np.ndarray]
-    l2: Any
-    nonconvex: Any
+    l2: float
+    nonconvex: float
     _threshold: float
 
     _lowest = 0.0
 
     def __init__(
         self,
-        features: Any = None,
-        labels: Any = None,
-        l2: Any = 0.0,
-        nonconvex: Any = 0.0,
-        weights: Any = None,
+        features: Matrix | None = None,
+        labels: npt.ArrayLike | None = None,
+        l2: float | Axis = 0.0,
+        nonconvex: float | Axis = 0.0,
+        weights: npt.ArrayLike | None = None,
     ) -> None:
         if not all_or_none(features=features, labels=labels):
             features, labels = _generate()
@@ -124,7 +127,7 @@ class LogisticRegression(Benchmark):
         return jax.nn.softplus(jnp.where(label > self._threshold, -score, score)) + penalty
 
 
-def _two_labels(labels: Any, rows: int) -> tuple[np.ndarray, float]:
+def _two_labels(labels: object, rows: int) -> tuple[np.ndarray, float]:
     """The labels as floats, and a number between the two."""
     if isinstance(labels, Axis):
         raise TypeError("labels cannot be an axis; make an axis of whole problems instead")

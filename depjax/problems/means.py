@@ -2,13 +2,14 @@
 
 import contextlib
 import contextvars
+import math
 from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from depjax.base import Law, trees
+from depjax.base import Law, Params, Sample, trees
 from depjax.base.tracing import size_in_bytes, widest
 
 PASS_BYTES, TABLE_BYTES = 2**15, 2**22
@@ -39,7 +40,7 @@ def measuring() -> Iterator[None]:
 def over_table(
     total_of: Callable[[PyTree, Array], PyTree],
     of_row: Callable[[PyTree, PyTree], PyTree],
-    params: PyTree,
+    params: Params,
     law: Law,
     model: PyTree,
 ) -> PyTree:
@@ -50,15 +51,13 @@ def over_table(
     samples, weights = law(params)
     count = len(weights)
     with full_precision():
-        rows = (
-            _rows(of_row, params, samples)
-            if _in_passes.get() and count > 2 * FEWEST_ROWS
-            else count
-        )
+        rows = count
+        if _in_passes.get() and count > 2 * FEWEST_ROWS:
+            rows = _rows(of_row, params, samples)
         if count <= 2 * rows:
             return total_of(samples, weights)
-        passes = -(-count // rows)
-        rows = min(rows, 16 * -(-count // (16 * passes)))
+        passes = math.ceil(count / rows)
+        rows = min(rows, 16 * math.ceil(count / (16 * passes)))
 
         def add(sums: tuple[PyTree, PyTree], first: Array) -> tuple[PyTree, None]:
             # The last pass ends at the last row, and gives no weight to rows that it repeats.
@@ -78,7 +77,7 @@ def over_table(
         return jax.lax.scan(add, (zero, zero), rows * jnp.arange(passes))[0][0]
 
 
-def _rows(of_row: Callable[[PyTree, PyTree], PyTree], params: PyTree, samples: PyTree) -> int:
+def _rows(of_row: Callable[[PyTree, PyTree], PyTree], params: Params, samples: Sample) -> int:
     row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), samples)
     jaxpr = jax.make_jaxpr(lambda *both: of_row(*both))(params, row).jaxpr
     tags = [frozenset([i]) for i, tree in enumerate((params, row)) for _ in jax.tree.leaves(tree)]

@@ -13,9 +13,12 @@ from depjax.base.axis import find_axes, select
 
 def map_cells(function: Callable[[PyTree], PyTree], tree: PyTree) -> PyTree:
     """`function` of each cell of `tree`, with an axis only at the leaves that vary along it."""
-    for name, axis in find_axes(tree).items():
-        return merge(axis, [map_cells(function, select(tree, {name: i})) for i in range(len(axis))])
-    return function(tree)
+    axes = list(find_axes(tree).values())
+    if not axes:
+        return function(tree)
+    first = axes[0]
+    parts = [select(tree, {first.name: i}) for i in range(len(first))]
+    return merge(first, [map_cells(function, part) for part in parts])
 
 
 def merge(axis: Axis, values: Sequence[PyTree]) -> PyTree:

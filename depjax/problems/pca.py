@@ -1,9 +1,8 @@
 """The leading principal component of a stream."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array
 
 from depjax.problems.algebra import second_moment
@@ -12,22 +11,24 @@ from depjax.problems.laws import Table
 from depjax.problems.problem import Problem
 from depjax.prox import Ball
 from depjax.streams.finite.labels import beside
+from depjax.streams.finite.transition import Matrix
 
 
 class StreamingPCA(Benchmark):
-    """Find the top eigenvector of Σ = E_π zzᵀ: a concave loss whose minimum is on the boundary.
+    """Find the top eigenvector of Σ = E_π zzᵀ, by minimising a concave loss over a ball.
 
         ℓ(θ, z) = −(zᵀθ)²/2  on  ‖θ‖ ≤ 1.
 
-    Projected SGD on it is Oja's rule. L = L₁ = max ‖z‖², the `smoothness` is λ_max(Σ), and the
-    `minimum` is −λ_max(Σ)/2. If that eigenvalue is simple, the `solution` is unique up to its
-    sign, and `Distance()` measures to the nearer of the two.
+    Projected SGD on this problem is Oja's rule. The `gradient_bound` and `gradient_lipschitz` are
+    both max ‖z‖², the `smoothness` is λ_max(Σ), and the `minimum` is −λ_max(Σ)/2. If the top
+    eigenvalue is simple, the `solution` is unique up to its sign, and `Distance()` measures to the
+    nearer of the two signs.
 
     Args:
         data: The vectors z, one a row. They are not centred. The default has 64 rows in 8
             dimensions, with eigenvalues 1, 1/2, ..., 1/8.
-        weights: The law on the rows that the attributes describe, by default the uniform one.
-            A sweep uses its stream's law instead.
+        weights: A probability for each of the rows, by default uniform. The `solution` and
+            other constants refer to this law, until a sweep replaces it by its stream's law.
 
     Examples:
         >>> from depjax.problems import StreamingPCA
@@ -40,7 +41,7 @@ class StreamingPCA(Benchmark):
 
     _is_even = True
 
-    def __init__(self, data: Any = None, weights: Any = None) -> None:
+    def __init__(self, data: Matrix | None = None, weights: npt.ArrayLike | None = None) -> None:
         weights = beside("weights", weights, data)
         data = as_design("data", _generate() if data is None else data, "rows", "dimension")
         start = 0.5 * unit_rows(np.random.default_rng(1), data.shape[1])

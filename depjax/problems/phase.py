@@ -1,11 +1,13 @@
 """Recovering a real signal from the squares of its linear measurements."""
 
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array
 
+from depjax.base import Axis
 from depjax.base.checks import real
 from depjax.problems.algebra import second_moment, top_eigenvalue
 from depjax.problems.benchmark import (
@@ -22,27 +24,30 @@ from depjax.problems.laws import Table, same_law
 from depjax.problems.problem import Problem
 from depjax.prox import Ball
 from depjax.streams.finite.labels import beside, labels_of
+from depjax.streams.finite.transition import Matrix
 
 
 class PhaseRetrieval(Benchmark):
-    """Real phase retrieval: a quartic loss, smooth only because the set is bounded.
+    """Recover a real signal θ from measurements y ≈ (aᵀθ)².
 
         ℓ(θ, (a, y)) = ((aᵀθ)² − y)²/4  on  ‖θ‖ ≤ R.
 
-    L and L₁ are the exact maxima over the ball and the rows.
+    The loss is quartic, so it is smooth only because the set is bounded. The `gradient_bound` and
+    `gradient_lipschitz` are the exact maxima over the ball and the rows.
 
-    The default data measure a unit signal in 8 dimensions with 64 vectors, each twice, once 30%
-    high and once 30% low. So the gradients stay noisy at the signal, and yet under the uniform
-    law the signal is exactly the `solution`, up to its sign, and `Distance()` measures to the
-    nearer sign. Under any other law `solution` is None and `minimum` is the lower bound 0.
+    The default data measure a signal of norm 1 in 8 dimensions with 64 vectors. Each vector appears
+    twice, with one measurement 30% too high and one 30% too low. The gradients therefore stay noisy
+    at the signal, and yet the signal is exactly the `solution` under the uniform law. Its negative
+    is a solution too, and `Distance()` measures to the nearer of the two. For other data or another
+    law, `solution` is None and `minimum` is the lower bound 0.
 
     Args:
         vectors: The sensing vectors a, one a row.
         intensities: The measurements y.
         radius: R. The default is 1.5 times √(p·E y / E‖a‖²), which estimates the signal's norm
             when the vectors are isotropic in p dimensions.
-        weights: The law on the rows that the attributes describe, by default the uniform one.
-            A sweep uses its stream's law instead.
+        weights: A probability for each of the rows, by default uniform. The `solution` and
+            other constants refer to this law, until a sweep replaces it by its stream's law.
 
     Examples:
         >>> from depjax.problems import PhaseRetrieval
@@ -56,7 +61,11 @@ class PhaseRetrieval(Benchmark):
     _is_even = True
 
     def __init__(
-        self, vectors: Any = None, intensities: Any = None, radius: Any = None, weights: Any = None
+        self,
+        vectors: Matrix | None = None,
+        intensities: npt.ArrayLike | None = None,
+        radius: float | Axis | None = None,
+        weights: npt.ArrayLike | None = None,
     ) -> None:
         if not all_or_none(vectors=vectors, intensities=intensities):
             vectors, intensities, _ = _generate()
@@ -80,7 +89,7 @@ class PhaseRetrieval(Benchmark):
 
     def _constants(self, law: Table) -> Constants:
         a, y = (np.asarray(x, float) for x in law.columns)
-        lengths, radius = np.linalg.norm(a, axis=1), self.regularizer.radius
+        lengths, radius = np.linalg.norm(a, axis=1), cast(Ball, self.regularizer).radius
 
         # With u = aᵀθ in [−R‖a‖, R‖a‖], G is (u³ − yu)·a and its Jacobian is (3u² − y)·aaᵀ.
         def gradient_bound(r: float) -> float:

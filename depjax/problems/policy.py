@@ -3,14 +3,15 @@
 import contextlib
 import math
 from operator import itemgetter
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+import numpy.typing as npt
+from jaxtyping import Array
 from scipy.sparse import csr_array
 
-from depjax.base import Axis, BlockStream, Law, trees
+from depjax.base import Axis, BlockStream, Key, Law, Params, Sample, ScalarLike, trees
 from depjax.base.axis import cells
 from depjax.base.checks import integer, real, require
 from depjax.problems import episodes
@@ -28,7 +29,7 @@ from depjax.problems.problem import Problem
 from depjax.prox import Ball
 from depjax.streams import MarkovChain
 from depjax.streams.finite.labels import as_square, in_order, labels_of, state_labels
-from depjax.streams.finite.transition import as_stochastic
+from depjax.streams.finite.transition import Matrix, as_stochastic
 
 _NO_GRADIENT = (
     "the mean step of TD(0) is the gradient of no convex function here, so there is no f and the "
@@ -43,20 +44,24 @@ _NO_LAW = (
 class PolicyEvaluation(Benchmark):
     """Fit a linear value function V(s) = ψ(s)ᵀθ to a Markov reward process with TD(0).
 
-    This is the reinforcement-learning use that the paper's section 1 names. A sample is a move
-    (s, s′) of the chain, and projected SGD along
+    This is the application to reinforcement learning that section 1 of the paper names. The
+    problem's own `stream` emits the moves (s, s′) of the chain. Projected TD(0) is projected SGD
+    along
 
-        G(θ, (s, s′)) = ρ(s, s′)·(ψ(s)ᵀθ − R(s, s′) − γ·ψ(s′)ᵀθ)·ψ(s),   ‖θ‖ ≤ radius,
+        G(θ, (s, s′)) = ρ(s, s′)·(ψ(s)ᵀθ − R(s, s′) − γ·ψ(s′)ᵀθ)·ψ(s),   ‖θ‖ ≤ radius.
 
-    is projected TD(0), where ρ = 1 on the policy. G is the gradient of no loss. Its mean is Aθ − b,
-    with A = Ψᵀdiag(π)(I − γP)Ψ and b = Ψᵀdiag(π)R. A reversible chain makes A symmetric, so the
-    mean is the gradient of f(θ) = θᵀAθ/2 − bᵀθ, as Assumption 2.1 needs. Where A is not symmetric
-    and positive semidefinite there is no f, `minimum` is None, and `notes` says so.
+    The importance ratio ρ is 1 unless you give a `behavior`.
 
-    The problem's own `stream` emits the moves. The `solution` is the fixed point of projected TD,
-    which is A⁻¹b if the ball holds that point. It is the shortest one if the features are
-    collinear. A state counts however rare it is. A state that a long run never visits is refused,
-    unless the features of the other states fix its value.
+    G is not the gradient of a loss. Its mean is Aθ − b, where A = Ψᵀdiag(π)(I − γP)Ψ and b =
+    Ψᵀdiag(π)R. If the chain is reversible, A is symmetric, and this mean is the gradient of f(θ) =
+    θᵀAθ/2 − bᵀθ, as Assumption 2.1 needs. If A is not symmetric and positive semidefinite, there is
+    no f. Then `minimum` is None, and `notes` says that the paper's theorems do not apply.
+
+    The `solution` is the fixed point of projected TD, which is A⁻¹b if that point lies in the ball.
+    If collinear features leave many fixed points, it is the one of least norm. The solution takes
+    account of every state that a long run visits, however rarely. A chain with a state that a long
+    run never visits is refused, unless the features of the other states determine that state's
+    value.
 
     Args:
         transition: P under the policy, dense or sparse. The default is a walk on a line of 16
@@ -85,9 +90,9 @@ class PolicyEvaluation(Benchmark):
 
     features: np.ndarray
     rewards: np.ndarray
-    discount: Any
+    discount: float
     stream: "Moves"
-    _hessian: Any
+    _hessian: np.ndarray
     _offset: np.ndarray
     _importance: np.ndarray | None
     _continues: np.ndarray | None
@@ -95,14 +100,14 @@ class PolicyEvaluation(Benchmark):
 
     def __init__(
         self,
-        transition: Any = None,
-        rewards: Any = None,
-        features: Any = None,
-        discount: Any = 0.9,
-        radius: Any = None,
-        terminal: Any = None,
-        behavior: Any = None,
-        init: Any = None,
+        transition: Matrix | None = None,
+        rewards: npt.ArrayLike | None = None,
+        features: Matrix | None = None,
+        discount: float | Axis = 0.9,
+        radius: float | Axis | None = None,
+        terminal: npt.ArrayLike | None = None,
+        behavior: Matrix | None = None,
+        init: npt.ArrayLike | None = None,
     ) -> None:
         if not all_or_none(transition=transition, rewards=rewards, features=features):
             transition, rewards, features = _generate()
@@ -167,7 +172,7 @@ class PolicyEvaluation(Benchmark):
         return here, there * (self._continues[moves[0]] * self._continues[moves[1]])[:, None]
 
     def _constants(self, law: Table) -> Constants:
-        step, radius = self._mean_step(law), self.regularizer.radius
+        step, radius = self._mean_step(law), cast(Ball, self.regularizer).radius
         here, there = self._ends_of(law.columns)
         lengths = np.linalg.norm(here, axis=1) * self._ratios(law.columns)
         pulls = lengths * np.abs(self.rewards[law.columns[: self.rewards.ndim]])
@@ -222,7 +227,7 @@ class PolicyEvaluation(Benchmark):
     def _has(self, name: str) -> bool:
         return super()._has(name) and (name != "objective" or self.minimum is not None)
 
-    def _move(self, sample: tuple[Array, Array]) -> tuple[Array, Array, Array, Any]:
+    def _move(self, sample: tuple[Array, Array]) -> tuple[Array, Array, Array, ScalarLike]:
         """ψ(s), ψ(s′), R and ρ."""
         here, there = (trees.take(self.features, state) for state in sample)
         if self._continues is not None:
@@ -250,18 +255,18 @@ class Moves(BlockStream):
         """The relaxation time of the chain."""
         return self.chain.relaxation_time
 
-    def init(self, key: PRNGKeyArray) -> Array:
+    def init(self, key: Key) -> Array:
         return self.chain.init(key)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> Array:
+    def noise(self, key: Key, n: int) -> Array:
         return self.chain.noise(key, n)
 
-    def advance(self, noise: Array, state: Array, params: PyTree) -> tuple[PyTree, Array]:
+    def advance(self, noise: Array, state: Array, params: Params) -> tuple[Sample, Array]:
         following = self.chain.advance(noise, state, params)[1]
         return (state, following), following
 
-    def law(self, params: PyTree = None) -> tuple[PyTree, Array]:
-        """Every move, with the weight π_s·P_ss′."""
+    def law(self, params: Params = None) -> tuple[Sample, Array]:
+        """Return every move, with the weight π_s·P_ss′."""
         return self.pairs, jnp.asarray(self._weights)
 
     def _table(self) -> Table:
@@ -269,14 +274,15 @@ class Moves(BlockStream):
         return Table(self.pairs, self._weights)
 
     def delta(self, lag: int) -> float:
-        """Δ at `lag`, which is the chain's at lag − 1: a move starts where the last one ended."""
+        """Return the chain's Δ at `lag` − 1, since a move starts where the last one ended."""
         lag = integer("lag", lag, at_least=0)
         return self.chain.delta(lag - 1) if lag else 1 - float(self._weights.min())
 
 
 def _default_radius(step: MeanStep, discount: float, init: np.ndarray) -> float:
     points = init, step.equations(discount).solve()
-    return 2 * max(float(np.linalg.norm(x)) for x in points if x is not None) or 1.0
+    longest = max(float(np.linalg.norm(x)) for x in points if x is not None)
+    return 2 * longest if longest else 1.0
 
 
 def _generate(states: int = 16) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

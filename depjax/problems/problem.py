@@ -172,7 +172,8 @@ def under_each(problem: Problem | Axis, stream: Stream | Axis) -> Problem:
     """
     if not isinstance(problem, Axis) and type(problem).under is Problem.under:
         return problem
-    for name, axis in find_axes(problem).items():
+    if axes := find_axes(problem):
+        name, axis = next(iter(axes.items()))
         parts = [select((problem, stream), {name: i}) for i in range(len(axis))]
         found = [under_each(*part) for part in parts]
         if all(new is old for new, (old, _) in zip(found, parts, strict=True)):

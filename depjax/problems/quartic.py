@@ -1,15 +1,17 @@
 """The main benchmark: a nonconvex quartic on a box, with every constant known."""
 
 import math
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 import scipy.linalg
 from jaxtyping import Array
 
-from depjax.base import Stream
+from depjax.base import Axis, Key, Stream
 from depjax.base.axis import lift
 from depjax.base.checks import real, require
 from depjax.problems.benchmark import has_built_in_loss, refuse_axes, with_fields
@@ -35,18 +37,22 @@ _BOUND = math.sqrt(6 * (5 / 3) ** 2 + 2 * (8 / 3) ** 2)
 
 
 class QuarticBox(Problem):
-    """A separable nonconvex problem on Θ = [−1.5, 1.5]⁸, with additive noise.
+    """The main benchmark: a nonconvex quartic on the box [−1.5, 1.5]⁸, with additive noise.
 
         ℓ(θ, ξ) = Σ_j θ_j²/2 − θ_j⁴/12 − b_j θ_j + ξ_j θ_j,   b = (0, 0, 0, 0, 0, 0, 1, 1).
 
-    The 16 `states` ξ are rows of a Hadamard matrix: under the uniform law they have mean 0 and
-    identity covariance. The curvature 1 − θ_j² lies in [−1.25, 1], so ρ = L₁ = 1.25. The one
-    stationary point has six free coordinates and two active constraints. Under `Refresh` with
-    relaxation time m, projected SGD settles at
+    The noise ξ takes 16 values, the problem's `states`, which are rows of a Hadamard matrix. Under
+    the uniform law they have mean 0 and identity covariance. The curvature 1 − θ_j² lies in [−1.25,
+    1], so the smoothness is ρ = L₁ = 1.25.
+
+    There is one stationary point. Six of its coordinates are 0, and two lie on the boundary of the
+    box. Under a `Refresh` stream with relaxation time m, projected SGD with step size α_t settles
+    at
 
         E‖∇φ_{1/ρ̂}(θ_t)‖² ≈ K·(2m − 1)·α_t,   K = 3·(ρ̂ / (ρ̂ + 1))².
 
-    Noise with another mean shifts b. `under(stream)` then gives the global minimiser for that b.
+    If a stream's noise has a mean other than 0, that mean shifts b. `under(stream)` then gives the
+    global minimiser for the shifted b.
 
     Args:
         init: The start. By default every coordinate is 1.
@@ -61,7 +67,7 @@ class QuarticBox(Problem):
     _known: _Known | None = eqx.field(default=None, kw_only=True)
     """None under the uniform law on the states."""
 
-    def __init__(self, init: Any = None) -> None:
+    def __init__(self, init: npt.ArrayLike | Callable[[Key], Array] | Axis | None = None) -> None:
         if not callable(init):
             init = real("init", 1.0 if init is None else init, array=True)
             require(lambda x: np.shape(x) in [(), (8,)], "init needs 8 entries; got {0}", init)
@@ -80,7 +86,7 @@ class QuarticBox(Problem):
         return scipy.linalg.hadamard(16, float)[:, 1:9]
 
     def under(self, stream: Stream) -> Self:
-        """The problem with the constants of this stream's law. See `Problem.under`."""
+        """Return the problem with the constants of this stream's law. See `Problem.under`."""
         refuse_axes(self, stream)
         law = fixed_law(self, stream)
         known: _Known | None = _Known(None, None, _BOUND)
@@ -101,7 +107,7 @@ class QuarticBox(Problem):
 
     @property
     def minimum(self) -> float | None:
-        """inf φ."""
+        """The least value of the objective on the box."""
         return _MINIMUM if self._known is None else self._known.minimum
 
     @property

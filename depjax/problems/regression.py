@@ -1,11 +1,11 @@
 """Sparse linear regression that gross outliers do not spoil."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array
 
+from depjax.base import Axis
 from depjax.base.checks import real
 from depjax.problems.algebra import second_moment, top_eigenvalue
 from depjax.problems.benchmark import (
@@ -22,6 +22,7 @@ from depjax.problems.laws import Table
 from depjax.problems.problem import Problem
 from depjax.prox import L1
 from depjax.streams.finite.labels import beside, labels_of
+from depjax.streams.finite.transition import Matrix
 
 
 class RobustRegression(Benchmark):
@@ -30,17 +31,17 @@ class RobustRegression(Benchmark):
         ℓ(θ, (a, y)) = (s²/2)·log(1 + (aᵀθ − y)²/s²),   r(θ) = κ‖θ‖₁.
 
     The gradient is bounded on the whole space: L = (s/2)·max ‖a‖ and L₁ = max ‖a‖². The
-    `smoothness` is λ_max(E aaᵀ). No minimiser is certified, so `solution` is None and `minimum`
-    is the lower bound 0.
+    `smoothness` is λ_max(E aaᵀ). No global minimiser is known, so `solution` is None and
+    `minimum` is the lower bound 0.
 
     Args:
         features: The vectors a, one a row. The default has 64 rows in 8 dimensions, and targets
             from θ = (1, −1, 0.5, 0, ..., 0) with noise, of which 8 are gross outliers.
         targets: The responses y.
-        l1: κ.
-        scale: s, the size of residual beyond which a row's pull fades.
-        weights: The law on the rows that the attributes describe, by default the uniform one.
-            A sweep uses its stream's law instead.
+        l1: κ, the weight of the penalty.
+        scale: s. A row whose residual is much larger than s has little effect on the fit.
+        weights: A probability for each of the rows, by default uniform. The `solution` and
+            other constants refer to this law, until a sweep replaces it by its stream's law.
 
     Examples:
         >>> from depjax.problems import RobustRegression
@@ -50,17 +51,17 @@ class RobustRegression(Benchmark):
     """
 
     states: tuple[np.ndarray, np.ndarray]
-    scale: Any
+    scale: float
 
     _lowest = 0.0
 
     def __init__(
         self,
-        features: Any = None,
-        targets: Any = None,
-        l1: Any = 0.05,
-        scale: Any = 1.0,
-        weights: Any = None,
+        features: Matrix | None = None,
+        targets: npt.ArrayLike | None = None,
+        l1: float | Axis = 0.05,
+        scale: float | Axis = 1.0,
+        weights: npt.ArrayLike | None = None,
     ) -> None:
         if not all_or_none(features=features, targets=targets):
             features, targets = _generate()
@@ -91,7 +92,7 @@ class RobustRegression(Benchmark):
         return cauchy(jnp.sum(features * params) - target, self.scale)
 
 
-def cauchy(residual: Array, scale: Any) -> Array:
+def cauchy(residual: Array, scale: float) -> Array:
     """(s²/2)·log(1 + u²/s²), whose slope lies in [−s/2, s/2] and curvature in [−1/8, 1]."""
     return scale**2 / 2 * jnp.log1p(jnp.square(residual / scale))
 

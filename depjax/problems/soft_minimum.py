@@ -1,17 +1,19 @@
 """A problem for state-dependent data whose mean field is a gradient."""
 
 import contextlib
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 import scipy.spatial.distance
 import scipy.special
 from jaxtyping import Array
 
-from depjax.base import Law, Stream
+from depjax.base import Axis, Key, Law, Stream
 from depjax.base.axis import lift
 from depjax.base.checks import is_abstract, real, require
 from depjax.base.tracing import reads
@@ -26,17 +28,22 @@ _CENTERS = ((2.0, 0.7), (2.0, -0.7), (-2.0, 0.7), (-2.0, -0.7))
 
 
 class SoftMinimum(Benchmark):
-    """The soft minimum of the squared distances to n centres μ_i, on Θ = [−1, 1]^d.
+    """A benchmark for state-dependent data: the soft minimum of the distances to n centres.
+
+    On the box [−1, 1]^d, with centres μ_i,
 
         ℓ(θ, μ) = ‖θ − μ‖²/2,    f(θ) = −log Σ_i exp(−ℓ(θ, μ_i)),    π_θ(i) ∝ exp(−ℓ(θ, μ_i)).
 
-    The mean of ∇ℓ under π_θ is exactly ∇f, as Theorem 3.8 needs; the mean of ℓ is not f. The
-    problem's `stream` redraws from π_θ with probability 1/m and stays otherwise. With D the
-    diameter of the centres, ∇²f = I − Cov_θ(μ) gives ρ = max(1, D²/4 − 1), and L₁ = 1.
+    The problem's `stream` redraws its centre from π_θ with probability 1/m, and otherwise keeps it.
+    The mean of ∇ℓ under π_θ is exactly ∇f, as Theorem 3.8 needs, although the mean of ℓ is not f.
 
-    The default centres (±2, ±0.7) give minima at (±1, 0) and a saddle at the origin. For other
-    centres `solution` is None and `minimum` is a lower bound. Under a stream with a fixed law,
-    f is the mean of ℓ instead, and the solution is the point of the box nearest to the mean.
+    The Hessian is ∇²f = I − Cov_θ(μ). If D is the largest distance between two centres, the
+    smoothness is therefore ρ = max(1, D²/4 − 1), and L₁ = 1.
+
+    The default centres (±2, ±0.7) give two minima at (±1, 0) and a saddle at the origin. For other
+    centres, `solution` is None and `minimum` is a lower bound. If you sweep the problem with a
+    stream whose law is fixed, f becomes the mean of ℓ, and the solution is the point of the box
+    that is nearest to the mean sample.
 
     Args:
         centers: An array of shape (n, d); they are the problem's `states`.
@@ -55,7 +62,12 @@ class SoftMinimum(Benchmark):
     _is_tilted: bool
     """Whether the law is π_θ, so that f is `objective`."""
 
-    def __init__(self, centers: Any = None, relaxation_time: Any = 4.0, init: Any = 0.5) -> None:
+    def __init__(
+        self,
+        centers: npt.ArrayLike | None = None,
+        relaxation_time: float | Axis = 4.0,
+        init: npt.ArrayLike | Callable[[Key], Array] | Axis = 0.5,
+    ) -> None:
         self.states = as_data("centers", _CENTERS if centers is None else centers, "n", "d")
         dimension = self.states.shape[1]
         if not callable(init):
@@ -68,8 +80,8 @@ class SoftMinimum(Benchmark):
             )
             init = lift(lambda start: start * np.ones(dimension), init)
         Problem.__init__(self, init=init, regularizer=Box(-1.0, 1.0))
-        relaxation_time = real("relaxation_time", relaxation_time, at_least=1, at_most=1e15)
-        self.stream = StateDependentChain(_TiltedRefresh(self.states, relaxation_time), self.states)
+        m = real("relaxation_time", relaxation_time, at_least=1, at_most=1e15)
+        self.stream = StateDependentChain(_TiltedRefresh(self.states, m), self.states)
         self._build_for(None, self._tilted(np.array([1.0, 0.0]) if centers is None else None))
 
     def _tilted(self, solution: np.ndarray | None) -> Constants:
@@ -100,7 +112,7 @@ class SoftMinimum(Benchmark):
         return self._tilted(None) | {"minimum": None, "_is_tilted": False}
 
     def under(self, stream: Stream) -> Self:
-        """The problem with the constants of this stream's law. See `Problem.under`."""
+        """Return the problem with the constants of this stream's law. See `Problem.under`."""
         refuse_axes(self, stream)
         if not self._has_tilted_law(source_of(stream)):
             return super().under(stream)
@@ -147,11 +159,11 @@ class SoftMinimum(Benchmark):
         return -jax.nn.logsumexp(-_energies(params, self.states))
 
     @property
-    def poisson_constants(self) -> Any:
-        """(C₁, C₂, C₃) of (19) and (20) for the problem's stream, over all θ.
+    def poisson_constants(self) -> tuple[float, float, float]:
+        """The constants (C₁, C₂, C₃) of equations (19) and (20), for the problem's own stream.
 
-        (18) is solved by Ĝ = m·(G − ∇f), with P_θĜ = (m − 1)·(G − ∇f). So C₁ = m·D,
-        C₂ = (m − 1)·D and C₃ = (m − 1)·D²/4.
+        They hold for every θ. The Poisson equation (18) has the solution Ĝ = m·(G − ∇f), for which
+        P_θĜ = (m − 1)·(G − ∇f). So C₁ = m·D, C₂ = (m − 1)·D and C₃ = (m − 1)·D²/4.
         """
         size = _diameter(self.states)
         return lift(
@@ -163,7 +175,7 @@ class _TiltedRefresh(eqx.Module):
     """P_θ = (1 − 1/m)·I + (1/m)·1π_θᵀ."""
 
     centers: np.ndarray
-    relaxation_time: Any
+    relaxation_time: float
 
     def __call__(self, params: Array) -> Array:
         law, rate = jax.nn.softmax(-_energies(params, self.centers)), 1 / self.relaxation_time

@@ -1,11 +1,11 @@
 """The standard tasks of policy evaluation. Each is unconstrained unless it is given a radius."""
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from depjax.base import Axis
 from depjax.base.checks import integer
 from depjax.problems.policy import PolicyEvaluation
 
@@ -15,24 +15,24 @@ def garnet(
     actions: int = 2,
     branching: int = 3,
     dimension: int = 8,
-    discount: Any = 0.9,
-    radius: Any = math.inf,
+    discount: float | Axis = 0.9,
+    radius: float | Axis = math.inf,
     seed: int = 0,
 ) -> PolicyEvaluation:
-    """A random decision process, under the policy that picks its actions uniformly.
+    """A random Markov decision process, under the policy that picks its actions uniformly.
 
     Each action leads from each state to `branching` random states, with probabilities that are
-    uniform on the simplex. Rewards are uniform on [0, 1], and so are the features, before each
-    state's are scaled to length 1.
+    uniform on the simplex. Rewards and features are drawn uniformly from [0, 1]. Each state's
+    feature vector is then scaled to length 1.
 
     Args:
         states: The number of states.
         actions: The number of actions.
         branching: The number of states that an action can lead to.
         dimension: The number of features.
-        discount: γ.
+        discount: The discount factor γ.
         radius: The radius of the ball that holds θ, as for `PolicyEvaluation`.
-        seed: Which process to draw.
+        seed: The seed from which the process is drawn.
 
     Examples:
         >>> from depjax.problems import garnet
@@ -51,11 +51,12 @@ def garnet(
     return PolicyEvaluation(transition, rewards, features, discount, radius)
 
 
-def boyan_chain(radius: Any = math.inf) -> PolicyEvaluation:
-    """Boyan's episodic chain, with γ = 1, whose values V(i) = −2i its four features can express.
+def boyan_chain(radius: float | Axis = math.inf) -> PolicyEvaluation:
+    """Boyan's episodic chain of 13 states, with γ = 1 and the values V(i) = −2i.
 
-    An episode starts at state 12 and falls by 1 or 2 with equal odds, for a reward of −3. State 1
-    leads to the terminal state 0 for −2. The features interpolate between states 12, 8, 4 and 0.
+    An episode starts at state 12. Each move goes down by 1 or 2 with equal probability, and pays
+    −3. State 1 leads to the terminal state 0, and pays −2. The four features interpolate between
+    the states 12, 8, 4 and 0, so they can express the values exactly.
 
     Args:
         radius: The radius of the ball that holds θ, as for `PolicyEvaluation`.
@@ -71,7 +72,7 @@ def boyan_chain(radius: Any = math.inf) -> PolicyEvaluation:
     return PolicyEvaluation(transition, [0, -2] + 11 * [-3], features, 1.0, radius, terminal=0)
 
 
-def sutton_walk(radius: Any = math.inf) -> PolicyEvaluation:
+def sutton_walk(radius: float | Axis = math.inf) -> PolicyEvaluation:
     """Sutton's episodic walk on the states 1 to 19, with γ = 1 and a feature for each of them.
 
     An episode starts at 10 and moves left or right with equal odds. It ends at 0 with a reward of
@@ -91,15 +92,19 @@ def sutton_walk(radius: Any = math.inf) -> PolicyEvaluation:
     return PolicyEvaluation(transition, rewards, np.eye(21)[:, 1:20], 1.0, radius, terminal=[0, 20])
 
 
-def baird_counterexample(discount: Any = 0.99, radius: Any = math.inf) -> PolicyEvaluation:
+def baird_counterexample(
+    discount: float | Axis = 0.99, radius: float | Axis = math.inf
+) -> PolicyEvaluation:
     """Baird's seven states, on which off-policy TD(0) diverges at γ = 0.99, and `TDC` does not.
 
-    The policy always moves to the last state, while the data move uniformly. All rewards and
-    values are 0. There are eight features, so every θ with Ψθ = 0 is as good as the `solution` 0,
-    and the values Ψθ are the thing to measure. The start is (1, 1, 1, 1, 1, 1, 10, 1).
+    The policy always moves to the last state, while the data move to a uniformly drawn state. All
+    rewards and values are 0. The start is (1, 1, 1, 1, 1, 1, 10, 1).
+
+    There are eight features for seven states, so every θ with Ψθ = 0 is as good as the `solution` θ
+    = 0. Measure the values Ψθ, and not the distance to the solution.
 
     Args:
-        discount: γ.
+        discount: The discount factor γ.
         radius: The radius of the ball that holds θ, as for `PolicyEvaluation`.
 
     Examples:

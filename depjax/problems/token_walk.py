@@ -1,12 +1,13 @@
 """Decentralised learning by a token that carries the parameters around a network."""
 
 from operator import itemgetter
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array
 
+from depjax.base import Axis, Sample
 from depjax.base.checks import real, suggest
 from depjax.problems.algebra import top_eigenvalue
 from depjax.problems.benchmark import (
@@ -24,31 +25,34 @@ from depjax.problems.laws import Table
 from depjax.problems.problem import Problem
 from depjax.problems.regression import cauchy
 from depjax.prox import Ball
-from depjax.streams import Graph, MetropolisWalk, RandomWalk
+from depjax.streams import Graph, MarkovChain, MetropolisWalk, RandomWalk
 from depjax.streams.finite.labels import labels_of
 
 _WALKS = {"metropolis": MetropolisWalk, "simple": RandomWalk}
 
 
 class TokenWalk(Benchmark):
-    """Each node keeps its own examples; a token takes one step there and moves to a neighbour.
+    """Decentralised regression, in which a token carries the parameters around a network.
 
-    This is the networked use that the paper's section 1 names. Node i has n examples, and
+    This is the application to networks that section 1 of the paper names. Each node i keeps n
+    examples of its own. The token takes one step on the loss of its present node, and then moves to
+    a neighbour:
 
         ℓ(θ, i) = (1/n)·Σ_j log(1 + (a_ijᵀθ − y_ij)²)/2  on  ‖θ‖ ≤ R.
 
-    The problem's `stream` is the walk. The Metropolis walk counts all nodes equally. The simple
-    walk counts them by degree, so it minimises another function unless the nodes' data agree.
+    The problem's `stream` is the token's walk. The Metropolis walk weights all nodes equally. The
+    simple walk weights each node by its degree, so it minimises a different function unless all
+    nodes have the same data.
 
-    The `smoothness` holds under both walks, so that an axis of walks shares one measure. No
-    minimiser is certified, so `solution` is None and `minimum` is the lower bound 0.
+    The `smoothness` is valid under both walks, so a sweep over both can share one measure. No
+    global minimiser is known, so `solution` is None and `minimum` is the lower bound 0.
 
     Args:
         graph: A connected `Graph`. The default has 64 nodes, by preferential attachment.
         features: An array of shape (nodes, n, dimension). By default each node gets 4 generated
             examples in 4 dimensions, from a linear model that shifts with its degree.
         targets: An array of shape (nodes, n).
-        radius: R.
+        radius: R, the radius of the ball.
         walk: "metropolis" or "simple".
 
     Examples:
@@ -59,17 +63,17 @@ class TokenWalk(Benchmark):
     """
 
     states: tuple[np.ndarray, np.ndarray]
-    stream: Any
+    stream: MarkovChain
 
     _lowest = 0.0
 
     def __init__(
         self,
         graph: Graph | None = None,
-        features: Any = None,
-        targets: Any = None,
-        radius: Any = 1.0,
-        walk: Any = "metropolis",
+        features: npt.ArrayLike | None = None,
+        targets: npt.ArrayLike | None = None,
+        radius: float | Axis = 1.0,
+        walk: str | Axis = "metropolis",
     ) -> None:
         graph = _generate_graph() if graph is None else graph
         if not isinstance(graph, Graph):
@@ -85,9 +89,10 @@ class TokenWalk(Benchmark):
         Problem.__init__(
             self, init=np.zeros(dimension), regularizer=Ball(real("radius", radius, above=0))
         )
-        laws = [Table(self.states, x / x.sum()) for x in (np.ones(len(features)), graph.degrees)]
-        constants = max(map(self._constants, laws), key=itemgetter("smoothness"))
-        self._build_for(derive(lambda name: laws[name == "simple"], walk), constants)
+        visits = {"metropolis": np.ones(len(features)), "simple": graph.degrees}
+        laws = {name: Table(self.states, x / x.sum()) for name, x in visits.items()}
+        constants = max(map(self._constants, laws.values()), key=itemgetter("smoothness"))
+        self._build_for(derive(lambda name: laws[name], walk), constants)
 
     def _constants(self, law: Table) -> Constants:
         features = np.asarray(law.columns[0], float)
@@ -107,7 +112,7 @@ class TokenWalk(Benchmark):
         return cauchy(jnp.sum(features * params[None, :], axis=1) - targets, 1.0).mean()
 
 
-def _walk(name: Any, graph: Graph, states: Any) -> Any:
+def _walk(name: object, graph: Graph, states: Sample) -> MarkovChain:
     if not isinstance(name, str) or name not in _WALKS:
         raise ValueError(f"unknown walk {name!r:.60}{suggest(str(name), _WALKS)}")
     return _WALKS[name](graph, states)
