@@ -35,6 +35,7 @@ def depjax_sweep(work: Workload, measure: Any = None) -> Callable[[], Any]:
     else:
         region = dj.Simplex(1.0) if work.constraint == "simplex" else dj.Box(-BOUND, BOUND)
         problem = dj.Problem(work.loss, work.start, region, smoothness=1.25)
+    stream: dj.base.Stream
     if work.num_states == 16:
         stream = dj.Refresh(work.states, dj.Axis("m", work.relaxation_times))
     else:

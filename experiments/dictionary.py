@@ -70,7 +70,7 @@ def corollary(graph: dj.Graph, setup: dict[str, Any]) -> dict[str, xr.DataArray]
         checkpoints=setup["checkpoints"],
         progress=True,
     )
-    gaps = {label: result[label]["gap"] for label in methods}
+    gaps = {label: result[label].dataset["gap"] for label in methods}
     momentum = gaps.pop("momentum")
     return gaps | {label: momentum.sel(beta=label) for label in setup["beta"]}
 

@@ -1,7 +1,7 @@
 """Logistic regression by a token on a real graph under each walk, beside its predicted limit."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -55,7 +55,8 @@ def repelled_limit(problem: Problem, solution: Any, stream: Spread, plain: float
     errors = np.linalg.solve(np.mean(slopes, axis=0), np.transpose(rows)).T
     by_node = stream.shares() @ errors
     within = np.mean(errors**2, axis=0).sum() - stream.walk.stationary() @ (by_node**2).sum(axis=1)
-    return float(within + (plain - within) / (2 * stream.walk.strength + 1))
+    strength = cast(dj.streams.SelfRepellentWalk, stream.walk).strength
+    return float(within + (plain - within) / (2 * strength + 1))
 
 
 def table(scaled: xr.DataArray, limits: dict[str, float]) -> analysis.Table:

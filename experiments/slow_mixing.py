@@ -56,7 +56,8 @@ def main(out: Path, quick: bool = False) -> None:
                 top.loglog(lags, delta, color=look["color"], linestyle=dashes)
                 values, label = moreau.sel(stream=name), f"{name}: {slopes[name]}"
                 note = bottom is axes[1, 1]
-                plots.plot_band(values, bottom, label=label, note=note, linestyle=dashes, **look)
+                line: Any = {**look, "linestyle": dashes}
+                plots.plot_band(values, bottom, label=label, note=note, **line)
             top.set(title=title, xlabel="lag $k$", ylim=(3e-3, 1.4))
             bottom.axvspan(*window, color="#f4f4f4", zorder=0)
             bottom.legend(loc="lower left", title="slope in the shaded window", alignment="left")

@@ -1,6 +1,7 @@
 """Projected SGD on a chain that depends on the parameters, against Theorem 3.8."""
 
 from pathlib import Path
+from typing import cast
 
 import jax
 import numpy as np
@@ -18,7 +19,7 @@ COLORS = ["#0072B2", "#009E73", "#D55E00"]
 def noise_floor(problem: SoftMinimum) -> float:
     """K in E‖∇φ‖² ≈ K·(2m − 1)·α_t, from the coordinate that is free at the solution."""
     variance = problem.states[:, 1].var()
-    curvature, rho_hat = 1 - variance, 2 * problem.smoothness
+    curvature, rho_hat = 1 - variance, 2 * cast(float, problem.smoothness)
     return (rho_hat / (rho_hat + curvature)) ** 2 * curvature * variance / 2
 
 
@@ -31,7 +32,8 @@ def draw_paths(ax: Axes, problem: SoftMinimum, paths: xr.DataArray, color: str) 
     for path in paths.values:
         ax.plot(*np.vstack([problem.init, path]).T, color=color, linewidth=0.8, alpha=0.8)
     marks = [("start", "o", [problem.init]), ("saddle", "x", [(0, 0)])]
-    for label, marker, points in [*marks, ("minima", "*", [problem.solution, -problem.solution])]:
+    minimum = np.asarray(problem.solution)
+    for label, marker, points in [*marks, ("minima", "*", [minimum, -minimum])]:
         ax.plot(*np.transpose(points), marker, color="black", ms=6, label=label, clip_on=False)
     ax.set(xlabel="first coordinate", xticks=[-1, 0, 1])
     ax.set(ylabel="second coordinate", yticks=[-1, 0, 1])

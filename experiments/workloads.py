@@ -113,7 +113,7 @@ def with_depjax(work: Workload, measure: str = "GradientMapping") -> Callable[[]
             "checkpoints": work.checkpoints,
         }
         result = dj.sweep(problem, stream, {"psgd": method}, {"g": getattr(dj, measure)()}, **sizes)
-        return result["psgd"]["g"].values
+        return np.asarray(result["psgd"]["g"])
 
     return run
 

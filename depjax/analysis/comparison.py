@@ -70,7 +70,9 @@ def compare(
     def summarise(a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
         a, b = np.broadcast_arrays(a, b)
         ends = ratio_of_means(a, b, level) if ratio else student(a - b, level)
-        defined = not ratio or (np.minimum(a, b).min(-1) >= 0) & a.any(-1) & b.any(-1)
+        defined = np.array(True)
+        if ratio:
+            defined = (np.minimum(a, b).min(-1) >= 0) & a.any(-1) & b.any(-1)
         first, second = divergence(a), divergence(b)
         is_higher = np.where(first != 0, first, -second) > 0
         infinite = np.where(is_higher, np.inf, lowest)

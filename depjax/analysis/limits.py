@@ -15,7 +15,7 @@ from depjax.analysis.results import entry_dims, index_of, recorded, setting_text
 from depjax.base import Axis, Stream
 from depjax.base.axis import cells, find_axes, select
 from depjax.base.conversions import in_precision
-from depjax.base.measures import OutputRule, as_rule
+from depjax.base.measures import MeasureLike, OutputRule, as_rule
 from depjax.measures.stationarity import Parameters
 from depjax.methods import Gradient
 from depjax.optim import sgd
@@ -24,7 +24,7 @@ from depjax.theory.field import flat
 from depjax.theory.limit import measure_at_limit
 from depjax.theory.prediction import source_of
 
-Setup = tuple[Problem | Axis, Stream | Axis, Mapping[str, object]]
+Setup = tuple[Problem | Axis, Stream | Axis, Mapping[str, MeasureLike]]
 """The problem, the stream and the measures that were given to `sweep`."""
 
 

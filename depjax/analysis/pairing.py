@@ -60,8 +60,8 @@ class Pair:
             engines = self._both("fingerprints", "engine")
             if None not in hashes and hashes[0] == hashes[1]:
                 continue
-            is_described = None not in descriptions
-            if is_described and (where := _first_difference(*descriptions, ".".join(path))):
+            is_described, (ours, theirs) = None not in descriptions, descriptions
+            if is_described and (where := _first_difference(ours, theirs, ".".join(path))):
                 return f"{part} differs ({where})"
             if engines[0] != engines[1]:
                 cause = "they were made by different versions of depjax or JAX"

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from depjax.base import Method, compiler, trees
+from depjax.base import Key, Method, Set, State, compiler, trees
 from depjax.loop.cell import Cell, Fed, Noise
 from depjax.methods import SMM
 from depjax.problems import DictionaryLearning
@@ -62,15 +62,18 @@ class _Learner(Method):
 
     method: Any
 
-    def init(self, problem: DictionaryLearning, params: Array, sample: Array) -> PyTree:
-        optimizer, never = (
-            self.method.init(problem, params, sample),
-            jnp.zeros(problem.rank, jnp.int32),
-        )
+    def init(self, problem: DictionaryLearning, params: Array, sample: Array) -> State:  # type: ignore[override]
+        optimizer = self.method.init(problem, params, sample)
+        never = jnp.zeros(problem.rank, jnp.int32)
         return TrainingState(None, params, jnp.int32(0), never, optimizer), None
 
     def step(
-        self, problem: DictionaryLearning, key: Any, params: Array, state: PyTree, sample: Array
+        self,
+        problem: DictionaryLearning,  # type: ignore[override]
+        key: Key,
+        params: Array,
+        state: State,
+        sample: Array,
     ) -> tuple[Array, PyTree]:
         _, average, steps, last_used, optimizer = state[0]
         rows, steps = jax.lax.optimization_barrier(sample), steps + 1  # one copy
@@ -89,7 +92,7 @@ class _Learner(Method):
 @eqx.filter_jit
 def begin(problem: DictionaryLearning, method: Any, atoms: Any) -> TrainingState:
     """The state before the first step."""
-    atoms = problem.regularizer.project(atoms)
+    atoms = cast(Set, problem.regularizer).project(atoms)
     state, _ = _Learner(method).init(problem, atoms, jnp.zeros(problem.features, atoms.dtype))
     # A weak type would compile the first round separately.
     return jax.tree.map(lambda x: x.astype(x.dtype), trees.as_arrays(state._replace(iterate=atoms)))

@@ -1,18 +1,28 @@
 """Polyak–Ruppert averaging around any method."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax.numpy as jnp
-import optax
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Axis, BlockStream, Horizon, Method, Stream, trees
+from depjax.base import (
+    Axis,
+    BlockStream,
+    Horizon,
+    Key,
+    Method,
+    Params,
+    Sample,
+    State,
+    Stream,
+    trees,
+)
 from depjax.base.axis import lift
 from depjax.base.checks import integer, real, require
 from depjax.methods.forwarding import Forwarding
-from depjax.methods.plain import as_method
+from depjax.methods.plain import MethodLike, as_method
 from depjax.optim import states
 from depjax.optim.running import RunningMean
 from depjax.problems import Problem
@@ -78,7 +88,7 @@ class Averaged(Forwarding):
 
     def __init__(
         self,
-        method: Method | optax.GradientTransformation | Axis,
+        method: MethodLike,
         start: int | Axis = 0,
         fraction: float | Axis | None = None,
         power: float | Axis = 0,
@@ -98,7 +108,7 @@ class Averaged(Forwarding):
             self.half_life = real("half_life", half_life, above=0)
             require(lambda power: not power, "give power or half_life, not both", self.power)
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> AveragedState:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> AveragedState:
         if isinstance(self._horizon, Horizon):
             raise ValueError("only a sweep knows the horizon that a fraction is of; give start")
         sample, batch_size = _unpacked(sample)
@@ -114,11 +124,11 @@ class Averaged(Forwarding):
     def step(
         self,
         problem: Problem,
-        key: PRNGKeyArray,
-        params: PyTree,
+        key: Key,
+        params: Params,
         state: AveragedState,
-        sample: PyTree,
-    ) -> tuple[PyTree, AveragedState]:
+        sample: Sample,
+    ) -> tuple[Params, AveragedState]:
         sample, batch_size = _unpacked(sample)
         params, inner = self.method.step(problem, key, params, state.inner, sample)
         share = self._share(jnp.maximum(state.mean.count + 1, 1).astype(float), batch_size)
@@ -128,7 +138,7 @@ class Averaged(Forwarding):
     def _samples_left_out(self) -> Array:
         if self.fraction is None:
             return jnp.asarray(self.start).astype(jnp.int32)
-        return jnp.round((1 - self.fraction) * self._horizon).astype(jnp.int32)
+        return jnp.round((1 - self.fraction) * cast(float, self._horizon)).astype(jnp.int32)
 
     def _share(self, count: Array, batch_size: int) -> Array:
         """γ_k: the newest iterate's part of all the weight so far."""
@@ -137,10 +147,10 @@ class Averaged(Forwarding):
         rate = math.log(2) * batch_size / self.half_life
         return jnp.expm1(-rate) / jnp.expm1(-rate * count)
 
-    def output(self, params: PyTree, state: AveragedState) -> PyTree:
+    def output(self, params: Params, state: AveragedState) -> Params:
         return trees.like(state.mean.value, self.method.output(params, state.inner))
 
-    def inner_state(self, state: AveragedState) -> PyTree:
+    def inner_state(self, state: AveragedState) -> State:
         return state.inner
 
     def wrap_stream(self, stream: Stream) -> Stream:
@@ -151,29 +161,29 @@ class Averaged(Forwarding):
 
 
 class _Batch(IndexedSample):
-    """A batch with its size. As of any `IndexedSample`, measures see only the `value`."""
+    """A batch with its size. Measures see only the `value`, as with any `IndexedSample`."""
 
     inner: PyTree
     size: int = eqx.field(static=True)
 
 
 class _Sized(BlockStream):
-    """Tells how many samples a step counts, which neither the problem nor a shape can."""
+    """A batched stream whose samples carry the batch size, which a method could not tell."""
 
     stream: BlockStream
     size: int = eqx.field(static=True)
 
-    def init(self, key: PRNGKeyArray) -> PyTree:
+    def init(self, key: Key) -> State:
         return self.stream.init(key)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
+    def noise(self, key: Key, n: int) -> PyTree:
         return self.stream.noise(key, n)
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[_Batch, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[_Batch, PyTree]:
         batch, state = self.stream.advance(noise, state, params)
         value = batch.value if isinstance(batch, IndexedSample) else batch
         return _Batch(value, jnp.int32(0), jnp.ones(()), 1, batch, self.size), state
 
 
-def _unpacked(sample: PyTree) -> tuple[PyTree, int]:
+def _unpacked(sample: Sample) -> tuple[PyTree, int]:
     return (sample.inner, sample.size) if isinstance(sample, _Batch) else (sample, 1)

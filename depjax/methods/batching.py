@@ -4,9 +4,9 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Axis, Horizon, trees
+from depjax.base import Axis, Horizon, Key, Params, Sample, trees
 from depjax.base.checks import real
 from depjax.methods.wrapper import Optimizer, Wrapper, WrapperState, traced_size
 from depjax.problems import Problem
@@ -47,17 +47,17 @@ class MiniBatch(Wrapper):
         super().__init__(method)
         self.batch_size = traced_size("batch_size", batch_size)
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> WrapperState:
         return self._start(problem, params, sample, (jnp.int32(0), _zeros(params)))
 
     def step(
         self,
         problem: Problem,
-        key: PRNGKeyArray,
-        params: PyTree,
+        key: Key,
+        params: Params,
         state: WrapperState,
-        sample: PyTree,
-    ) -> tuple[PyTree, WrapperState]:
+        sample: Sample,
+    ) -> tuple[Params, WrapperState]:
         position, total = state.memory
         total = trees.add_scaled(total, 1 / self.batch_size, problem.gradient(params, sample))
         due = position + 1 >= self.batch_size
@@ -82,8 +82,8 @@ class DataDrop(Wrapper):
 
     Source: Nagaraj, Wu, Bresler, Jain and Netrapalli, "Least squares regression with Markovian
     data: fundamental limits and algorithms", NeurIPS 2020. The authors' code keeps the first
-    sample of each K, where this keeps the last.
-    Constraints and optimizers other than SGD are our extension, and iterates are not averaged.
+    sample of each K, whereas this method keeps the last. Constraints and optimizers other than SGD
+    are our extension. The source averages the iterates; for that, wrap the method in `Averaged`.
 
     Args:
         method: The `Gradient` that takes the steps. Its schedule counts updates, not samples.
@@ -107,17 +107,17 @@ class DataDrop(Wrapper):
         super().__init__(method)
         self.period = traced_size("period", period)
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> WrapperState:
         return self._start(problem, params, sample, jnp.int32(0))
 
     def step(
         self,
         problem: Problem,
-        key: PRNGKeyArray,
-        params: PyTree,
+        key: Key,
+        params: Params,
         state: WrapperState,
-        sample: PyTree,
-    ) -> tuple[PyTree, WrapperState]:
+        sample: Sample,
+    ) -> tuple[Params, WrapperState]:
         position = state.memory + 1
         due = position >= self.period
         memory = _cleared(due, position)
@@ -147,8 +147,8 @@ class RandomizedBatching(Wrapper):
 
     Source: Beznosikov, Samsonov, Sheshukova, Gasnikov, Naumov and Moulines, "First order methods
     with Markovian noise: from acceleration to variational inequalities", NeurIPS 2023. Their
-    method for nonconvex problems is this around SGD with a constant step. Constraints and other
-    optimizers are our extension, and their accelerated method for strongly convex problems is not
+    method for nonconvex problems is this estimate with SGD at a constant step. Constraints and
+    other optimizers are our extension. Their accelerated method for strongly convex problems is not
     implemented.
 
     Args:
@@ -175,17 +175,17 @@ class RandomizedBatching(Wrapper):
         self.batch_size = traced_size("batch_size", batch_size)
         self.cap = real("cap", cap, at_least=1)
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> WrapperState:
         return self._start(problem, params, sample, (jnp.int32(0), jnp.int32(0), _zeros(params)))
 
     def step(
         self,
         problem: Problem,
-        key: PRNGKeyArray,
-        params: PyTree,
+        key: Key,
+        params: Params,
         state: WrapperState,
-        sample: PyTree,
-    ) -> tuple[PyTree, WrapperState]:
+        sample: Sample,
+    ) -> tuple[Params, WrapperState]:
         position, length, total = state.memory
         size = jnp.asarray(self.batch_size, jnp.int32)
         length = jnp.where(position == 0, size * self._draw_multiple(key), length)
@@ -205,7 +205,7 @@ class RandomizedBatching(Wrapper):
     def _updated(self, memory: PyTree) -> Array:
         return memory[0] == 0
 
-    def _draw_multiple(self, key: PRNGKeyArray) -> Array:
+    def _draw_multiple(self, key: Key) -> Array:
         """2^J, or 1 over the cap. A random word starts with j − 1 zeros with probability 2^(−j)."""
         level = 1 + jax.lax.clz(jax.random.bits(key, (), jnp.uint32)).astype(jnp.int32)
         multiple = jnp.left_shift(jnp.int32(1), jnp.minimum(level, 30))
@@ -214,7 +214,7 @@ class RandomizedBatching(Wrapper):
 
 
 class MLMC(RandomizedBatching):
-    """Update with a multilevel Monte Carlo gradient. Around AdaGrad-norm this is MAG.
+    """Update with a multilevel Monte Carlo gradient. With AdaGrad-norm, this is the method MAG.
 
     With P(J = j) = 2^(−j), j ≥ 1, and ĝ_j the mean gradient of the next 2^j samples,
 
@@ -223,9 +223,9 @@ class MLMC(RandomizedBatching):
     This is `RandomizedBatching` with B = 1. It needs no knowledge of the mixing time.
 
     Source: Dorfman and Levy, "Adapting to mixing time in stochastic optimization with Markovian
-    data", ICML 2022. Their guarantee takes the horizon for M, and in the nonconvex case is for
-    unconstrained problems: constraints there, and optimizers other than AdaGrad-norm, are our
-    extension.
+    data", ICML 2022. Their guarantee sets M to the number of samples in the run. For nonconvex
+    losses it covers unconstrained problems only. Constraints on such losses, and optimizers other
+    than AdaGrad-norm, are our extension.
 
     Args:
         method: The `Gradient` that takes the steps. MAG uses the optimizer `adagrad_norm`.

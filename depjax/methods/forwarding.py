@@ -1,8 +1,8 @@
 """The base class of every method that is built around another method."""
 
-from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import ArrayLike
 
-from depjax.base import Method, Stream
+from depjax.base import Key, Method, Params, Sample, State, Stream
 from depjax.problems import Problem
 
 
@@ -19,31 +19,31 @@ class Forwarding(Method):
         """The method that this one is built around."""
         return self.method  # type: ignore[attr-defined]
 
-    def inner_state(self, state: PyTree) -> PyTree:
+    def inner_state(self, state: State) -> State:
         """The part of this method's state that belongs to the inner method."""
         return state
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> PyTree:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> State:
         return self.inner.init(problem, params, sample)
 
     def step(
-        self, problem: Problem, key: PRNGKeyArray, params: PyTree, state: PyTree, sample: PyTree
-    ) -> tuple[PyTree, PyTree]:
+        self, problem: Problem, key: Key, params: Params, state: State, sample: Sample
+    ) -> tuple[Params, State]:
         return self.inner.step(problem, key, params, state, sample)
 
-    def query(self, params: PyTree, state: PyTree) -> PyTree:
+    def query(self, params: Params, state: State) -> Params:
         return self.inner.query(params, self.inner_state(state))
 
-    def output(self, params: PyTree, state: PyTree) -> PyTree:
+    def output(self, params: Params, state: State) -> Params:
         return self.inner.output(params, self.inner_state(state))
 
-    def step_costs(self, state: PyTree) -> dict[str, ArrayLike]:
+    def step_costs(self, state: State) -> dict[str, ArrayLike]:
         return self.inner.step_costs(self.inner_state(state))
 
-    def output_weight(self, state: PyTree) -> ArrayLike:
+    def output_weight(self, state: State) -> ArrayLike:
         return self.inner.output_weight(self.inner_state(state))
 
-    def extrapolate(self, params: PyTree, state: PyTree) -> PyTree:
+    def extrapolate(self, params: Params, state: State) -> Params:
         return self.inner.extrapolate(params, self.inner_state(state))
 
     def wrap_stream(self, stream: Stream) -> Stream:

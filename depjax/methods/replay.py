@@ -5,9 +5,9 @@ import functools
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Axis, Method, trees
+from depjax.base import Axis, Key, Method, Params, Sample, trees
 from depjax.base.checks import integer
 from depjax.methods.wrapper import LARGEST_SIZE, Optimizer, Wrapper, WrapperState, traced_size
 from depjax.problems import Problem
@@ -22,8 +22,9 @@ class Replay(Wrapper):
 
     This is the sliding buffer of reinforcement learning. Nagaraj, Wu, Bresler, Jain and
     Netrapalli ("Least squares regression with Markovian data: fundamental limits and algorithms",
-    NeurIPS 2020) analyse a variant, whose code draws from disjoint blocks of B samples; their
-    guarantee is not for this one. Constraints and optimizers other than SGD are our extension.
+    NeurIPS 2020) analyse a variant, and their code draws from disjoint blocks of B samples. Their
+    guarantee does not cover the sliding buffer. Constraints and optimizers other than SGD are our
+    extension.
 
     Args:
         method: The `Gradient` that takes the steps.
@@ -45,18 +46,18 @@ class Replay(Wrapper):
         super().__init__(method)
         self.buffer_size = integer("buffer_size", buffer_size, at_most=LARGEST_SIZE)
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> WrapperState:
         buffer = _filled_with(sample, self.buffer_size)
         return self._start(problem, params, sample, (jnp.int32(0), buffer))
 
     def step(
         self,
         problem: Problem,
-        key: PRNGKeyArray,
-        params: PyTree,
+        key: Key,
+        params: Params,
         state: WrapperState,
-        sample: PyTree,
-    ) -> tuple[PyTree, WrapperState]:
+        sample: Sample,
+    ) -> tuple[Params, WrapperState]:
         count, buffer = state.memory
         buffer = _stored(buffer, count % self.buffer_size, sample)
         slot = jax.random.randint(key, (), 0, jnp.minimum(count + 1, self.buffer_size), jnp.int32)
@@ -67,8 +68,8 @@ class Replay(Wrapper):
 class ReverseReplay(Wrapper):
     """Reverse experience replay: update with each block of samples newest first (SGD-RER).
 
-    The stream is cut into blocks of S = u + B samples. The oldest u of a block are dropped, as a
-    gap from the block before, and block j gives the updates with
+    The stream is cut into blocks of S = u + B samples. The oldest u samples of each block are
+    dropped, which leaves a gap after the block before. Block j then gives B updates, with
 
         x_{jS}, x_{jS−1}, ..., x_{jS−B+1}.
 
@@ -76,8 +77,9 @@ class ReverseReplay(Wrapper):
     therefore lag behind the stream by one block.
 
     Source: Kowshik, Nagaraj, Jain and Netrapalli, "Streaming linear system identification with
-    reverse experience replay", NeurIPS 2021. The place of the gap is our reading. Constraints,
-    other losses and other optimizers are our extension, and iterates are not averaged.
+    reverse experience replay", NeurIPS 2021. Putting the gap at the start of a block is our
+    reading of it. Constraints, other losses and other optimizers are our extension. The source
+    averages the iterates; for that, wrap the method in `Averaged`.
 
     Args:
         method: The `Gradient` that takes the steps. Its schedule counts updates, not samples.
@@ -104,18 +106,18 @@ class ReverseReplay(Wrapper):
         self.buffer_size = integer("buffer_size", buffer_size, at_most=LARGEST_SIZE)
         self.gap = traced_size("gap", gap, at_least=0)
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> WrapperState:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> WrapperState:
         buffer = _filled_with(sample, 2 * self.buffer_size)
         return self._start(problem, params, sample, (jnp.int32(0), buffer))
 
     def step(
         self,
         problem: Problem,
-        key: PRNGKeyArray,
-        params: PyTree,
+        key: Key,
+        params: Params,
         state: WrapperState,
-        sample: PyTree,
-    ) -> tuple[PyTree, WrapperState]:
+        sample: Sample,
+    ) -> tuple[Params, WrapperState]:
         count, buffer = state.memory
         size, gap = self.buffer_size, jnp.asarray(self.gap, jnp.int32)
         block, position = jnp.divmod(count, size + gap)
@@ -142,8 +144,8 @@ class ReverseReplay(Wrapper):
 def _replay(
     method: Method,
     problem: Problem,
-    key: PRNGKeyArray,
-    params: PyTree,
+    key: Key,
+    params: Params,
     state: WrapperState,
     buffer: PyTree,
     slot: Array,
@@ -151,11 +153,11 @@ def _replay(
     return method.step(problem, key, params, state.inner, trees.take(buffer, slot))
 
 
-def _filled_with(sample: PyTree, size: int) -> PyTree:
+def _filled_with(sample: Sample, size: int) -> PyTree:
     return jax.tree.map(lambda x: jnp.full((size, *jnp.shape(x)), x, jnp.result_type(x)), sample)
 
 
-def _stored(buffer: PyTree, slot: Array, sample: PyTree) -> PyTree:
+def _stored(buffer: PyTree, slot: Array, sample: Sample) -> PyTree:
     return jax.tree.map(
         lambda rows, x: jax.lax.dynamic_update_index_in_dim(rows, jnp.asarray(x), slot, 0),
         buffer,

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import ArrayLike, PyTree
 
-from depjax.base import Axis, BlockStream, Method, Stream, trees
+from depjax.base import Axis, BlockStream, Key, Method, Params, Sample, State, Stream, trees
 from depjax.base.axis import cells, lift
 from depjax.base.checks import real, require
 from depjax.base.tracing import reads
 from depjax.methods.forwarding import Forwarding
 from depjax.methods.gradient import Gradient
-from depjax.methods.plain import as_method
+from depjax.methods.plain import MethodLike, as_method
 from depjax.problems import Problem
 from depjax.prox.products import is_set
 from depjax.streams.sampling import as_block_stream
@@ -65,7 +65,7 @@ class Romberg(Forwarding):
     method: Method
     factor: float
 
-    def __init__(self, method: Method | Axis, factor: float | Axis = 2.0) -> None:
+    def __init__(self, method: MethodLike, factor: float | Axis = 2.0) -> None:
         self.method = lift(as_method, method)
         self.factor = real("factor", factor, above=0)
         require(lambda f: f != 1, "factor must not be 1: the two runs would be one", self.factor)
@@ -79,7 +79,7 @@ class Romberg(Forwarding):
     def _second(self) -> Method:
         return with_rate_times(self.method, self.factor)
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> RombergState:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> RombergState:
         def first_step(factor: ArrayLike) -> PyTree:
             method = with_rate_times(self.method, factor)
             state = method.init(problem, params, sample)
@@ -96,11 +96,11 @@ class Romberg(Forwarding):
     def step(
         self,
         problem: Problem,
-        key: PRNGKeyArray,
-        params: PyTree,
+        key: Key,
+        params: Params,
         state: RombergState,
-        sample: PyTree,
-    ) -> tuple[PyTree, RombergState]:
+        sample: Sample,
+    ) -> tuple[Params, RombergState]:
         params, inner = self.method.step(problem, key, params, state.inner, sample)
         second = self._second.step(problem, key, state.second_params, state.second_inner, sample)
         point = self.method.output(params, inner)
@@ -108,14 +108,14 @@ class Romberg(Forwarding):
         combined = trees.add_scaled(point, 1 / (self.factor - 1), difference)
         return params, RombergState(inner, *second, _projected(problem, combined))
 
-    def output(self, params: PyTree, state: RombergState) -> PyTree:
+    def output(self, params: Params, state: RombergState) -> Params:
         return state.combined
 
     def step_costs(self, state: RombergState) -> dict[str, ArrayLike]:
         second = self._second.step_costs(state.second_inner)
         return jax.tree.map(lambda a, b: a + b, self.method.step_costs(state.inner), second)
 
-    def inner_state(self, state: RombergState) -> PyTree:
+    def inner_state(self, state: RombergState) -> State:
         return state.inner
 
     def wrap_stream(self, stream: Stream) -> Stream:
@@ -131,13 +131,13 @@ class _Shared(BlockStream):
 
     stream: BlockStream
 
-    def init(self, key: PRNGKeyArray) -> PyTree:
+    def init(self, key: Key) -> State:
         return self.stream.init(key)
 
-    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
+    def noise(self, key: Key, n: int) -> PyTree:
         return self.stream.noise(key, n)
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[Sample, State]:
         if reads(lambda point: self.stream.advance(noise, state, point), params):
             raise ValueError(
                 "Romberg gives two runs the same samples, but this stream reads the parameters, "
@@ -149,7 +149,8 @@ class _Shared(BlockStream):
 def with_rate_times(method: Method, factor: ArrayLike) -> Method:
     """A copy of `method` with its `learning_rate` times `factor`; `method` itself if it has none.
 
-    The rate is a keyword of a `Gradient`, an attribute, or that of the methods among the fields.
+    The rate may be a keyword of a `Gradient`, or an attribute of the method. Failing both, the
+    search goes on in the methods that the fields hold.
     """
     if isinstance(method, Gradient):
         rate = method.keywords.get("learning_rate")

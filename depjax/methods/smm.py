@@ -1,12 +1,12 @@
 """Stochastic majorization-minimization for dictionaries."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
-from depjax.base import Axis, Method
+from depjax.base import Axis, Key, Method, Set
 from depjax.base.checks import real
 from depjax.problems import Problem
 from depjax.problems.coding import transposed
@@ -27,23 +27,25 @@ class SMMState(NamedTuple):
 
 
 class SMM(Method):
-    """Online dictionary learning as in Mairal, Bach, Ponce and Sapiro (2010): Figure 1's baseline.
+    """Online dictionary learning by stochastic majorization-minimization: Figure 1's baseline.
 
-    It codes each sample, updates the running means A of hhᵀ and B of xhᵀ, and makes one sweep
-    over the atoms, with no step size to tune:
+    This is the algorithm of Mairal, Bach, Ponce and Sapiro (2010), and it has no step size to tune.
+    For each sample x it finds the code h, updates the running mean A of hhᵀ and the running mean B
+    of xhᵀ, and then updates each atom once:
 
         θ_j ← proj(θ_j + (B_j − θA_j) / A_jj),    j = 1, ..., rank.
 
-    The problem must be a `DictionaryLearning` with the squared loss. A batch enters the running
-    means as its own mean.
+    The problem must be a `DictionaryLearning` with the squared loss. A batch of samples enters the
+    running means through its own mean.
 
-    An atom that no code has used has A_jj = 0, and stays as it is. If such an atom is zero, or is
-    still unused after 10·rank samples, the sample that is fitted worst replaces it. That rule is
-    our own.
+    An atom that no code has used has A_jj = 0, and the update leaves it alone. If such an atom is
+    zero, or is still unused after 10·rank samples, it is replaced by the sample that the dictionary
+    fits worst. That rule is our addition.
 
     Args:
-        forgetting: Step t scales the weight of the past by (1 − 1/t)^forgetting. The default, 0,
-            gives plain means; about 10 forgets the codes of the first, poor atoms sooner.
+        forgetting: Step t multiplies the weight of all earlier samples by (1 − 1/t)^forgetting. The
+            default, 0, gives plain means. With a value of about 10, the method sooner forgets the
+            codes that it found while its atoms were still poor.
 
     Examples:
         >>> import depjax as dj
@@ -70,7 +72,7 @@ class SMM(Method):
     def step(
         self,
         problem: DictionaryLearning,  # type: ignore[override]
-        key: PRNGKeyArray,
+        key: Key,
         params: Array,
         state: SMMState,
         sample: Array,
@@ -100,7 +102,7 @@ class SMM(Method):
 
         def update_atom(j: Array, atoms: Array) -> Array:  # atoms are rows here, for locality
             moved = atoms[j] + rates[j] * (b[j] - a[j] @ atoms)
-            return atoms.at[j].set(problem.regularizer.project(moved[:, None])[:, 0])
+            return atoms.at[j].set(cast(Set, problem.regularizer).project(moved[:, None])[:, 0])
 
         params = jax.lax.fori_loop(0, problem.rank, update_atom, params.T).T
         return params, SMMState(a, b, weight, count)

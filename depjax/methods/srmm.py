@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Axis, Method, trees
+from depjax.base import Axis, Key, Method, Params, Sample, trees
 from depjax.base.checks import real
 from depjax.problems import Problem
 
@@ -25,8 +25,8 @@ class SRMM(Method):
         s_t     = (1 − w_t)·s_{t−1} + w_t·(θ_t − G_t/L),
         θ_{t+1} = prox_{r/(L+κ)}((L·s_t + κ·θ_t) / (L + κ)).
 
-    With κ = 0 this is the SMM of the paper's Table 1. Without a regularizer it is then SGD with
-    the step w_t/L.
+    With κ = 0 this is the method that the paper's Table 1 calls SMM. With κ = 0 and no regularizer,
+    it is SGD with the step size w_t/L.
 
     Source: Lyu, "Stochastic regularized majorization-minimization with weakly convex and
     multi-convex surrogates", arXiv:2201.01652. A penalty in place of a set is our extension. The
@@ -61,12 +61,12 @@ class SRMM(Method):
         self.decay = real("decay", decay, at_least=0, at_most=1)
         self.proximal_weight = real("proximal_weight", proximal_weight, at_least=0)
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> SRMMState:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> SRMMState:
         return SRMMState(jnp.zeros((), jnp.int32), params)
 
     def step(
-        self, problem: Problem, key: PRNGKeyArray, params: PyTree, state: SRMMState, sample: PyTree
-    ) -> tuple[PyTree, SRMMState]:
+        self, problem: Problem, key: Key, params: Params, state: SRMMState, sample: Sample
+    ) -> tuple[Params, SRMMState]:
         count = state.steps + 1
         target = trees.add_scaled(params, -1 / self.curvature, problem.gradient(params, sample))
         center = _between(state.center, target, count.astype(float) ** -self.decay)
@@ -78,7 +78,7 @@ def minimize_surrogate(
     problem: Problem,
     center: PyTree,
     curvature: float,
-    params: PyTree,
+    params: Params,
     proximal_weight: Array | float,
 ) -> PyTree:
     """The minimiser of (L/2)·‖θ − center‖² + (κ/2)·‖θ − params‖² + r(θ)."""

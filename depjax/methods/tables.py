@@ -1,15 +1,16 @@
-"""Baselines that keep one row of parameters' size for each state of a finite stream."""
+"""Baselines that store a gradient or a point for each state of a finite stream."""
 
 import abc
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Axis, Method, Stream, trees
+from depjax.base import Axis, Key, Method, Params, ScalarLike, State, Stream, trees
 from depjax.base.checks import flag, real, require
+from depjax.base.protocols import FiniteStream
 from depjax.methods.srmm import minimize_surrogate
 from depjax.problems import Problem
 from depjax.streams.finite.indexed import Indexed, IndexedSample
@@ -58,7 +59,7 @@ class _SampleWithLaw(IndexedSample):
 class _IndexedWithLaw(Indexed):
     """Hands over the whole law too, so that a method can look at a state out of turn."""
 
-    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def advance(self, noise: PyTree, state: State, params: Params) -> tuple[PyTree, PyTree]:
         sample, state = super().advance(noise, state, params)
         fields = sample.value, sample.index, sample.weight, sample.num_states
         return _SampleWithLaw(*fields, self.stream.law(params)), state
@@ -68,17 +69,17 @@ class _TableMethod(Method):
     """A method that fills its table in one pass. Each later step replaces one row, and moves."""
 
     @abc.abstractmethod
-    def _row(self, params: PyTree, gradient: PyTree) -> PyTree:
+    def _row(self, params: Params, gradient: Params) -> PyTree:
         """What the table keeps of a gradient taken at `params`."""
 
     @abc.abstractmethod
-    def _move(self, problem: Problem, params: PyTree, mean: PyTree, staleness: Array) -> PyTree:
+    def _move(self, problem: Problem, params: Params, mean: PyTree, staleness: Array) -> PyTree:
         """The next parameters, given the table's mean."""
 
     def wrap_stream(self, stream: Stream) -> Indexed:
-        return _IndexedWithLaw(stream)
+        return _IndexedWithLaw(cast(FiniteStream, stream))
 
-    def init(self, problem: Problem, params: PyTree, sample: IndexedSample) -> Table:
+    def init(self, problem: Problem, params: Params, sample: IndexedSample) -> Table:
         if not isinstance(sample, _SampleWithLaw):
             raise TypeError("this method needs the samples of method.wrap_stream(stream)")
         row = self._row(params, jax.tree.map(jnp.zeros_like, params))
@@ -87,11 +88,11 @@ class _TableMethod(Method):
     def step(
         self,
         problem: Problem,
-        key: PRNGKeyArray,
-        params: PyTree,
+        key: Key,
+        params: Params,
         state: Table,
         sample: _SampleWithLaw,
-    ) -> tuple[PyTree, Table]:
+    ) -> tuple[Params, Table]:
         n = sample.num_states
         filling, turn = state.steps < n, jnp.minimum(state.steps, n - 1)
         value, weight = trees.take(sample.law, turn)
@@ -132,8 +133,9 @@ class MCSAG(_TableMethod):
     The prox and a nonuniform π are our extension.
 
     Args:
-        learning_rate: γ.
-        hitting_time: τ, for the adaptive step.
+        learning_rate: γ, the step size.
+        hitting_time: τ, if you want the adaptive step.
+        fill_first: Must be true. The table is always filled in a first pass.
 
     Examples:
         >>> import depjax as dj
@@ -159,11 +161,11 @@ class MCSAG(_TableMethod):
         )
         _check_fills_first(fill_first)
 
-    def _row(self, params: PyTree, gradient: PyTree) -> PyTree:
+    def _row(self, params: Params, gradient: Params) -> PyTree:
         return gradient
 
-    def _move(self, problem: Problem, params: PyTree, mean: PyTree, staleness: Array) -> PyTree:
-        step = self.learning_rate
+    def _move(self, problem: Problem, params: Params, mean: PyTree, staleness: Array) -> PyTree:
+        step: ScalarLike = self.learning_rate
         if self.hitting_time is not None:
             step = step / (self.hitting_time + staleness)
         return problem.regularizer.prox(trees.add_scaled(params, -step, mean), step)
@@ -192,8 +194,9 @@ class RMISO(_TableMethod):
     Args:
         curvature: L. The surrogates are upper bounds when it is at least L₁, the Lipschitz
             constant of G.
-        proximal_weight: κ.
+        proximal_weight: κ, the weight of the term (κ/2)·‖θ − θ_t‖².
         dynamic: Whether to add d_t to κ.
+        fill_first: Must be true. The table is always filled in a first pass.
 
     Examples:
         >>> import depjax as dj
@@ -220,9 +223,9 @@ class RMISO(_TableMethod):
         self.dynamic = flag("dynamic", dynamic)
         _check_fills_first(fill_first)
 
-    def _row(self, params: PyTree, gradient: PyTree) -> PyTree:
+    def _row(self, params: Params, gradient: Params) -> PyTree:
         return trees.add_scaled(params, -1 / self.curvature, gradient)
 
-    def _move(self, problem: Problem, params: PyTree, mean: PyTree, staleness: Array) -> PyTree:
+    def _move(self, problem: Problem, params: Params, mean: PyTree, staleness: Array) -> PyTree:
         weight = self.proximal_weight + (staleness if self.dynamic else 0)
         return minimize_surrogate(problem, mean, self.curvature, params, weight)

@@ -1,4 +1,4 @@
-"""What the methods share that choose which gradients another optimizer sees, and when."""
+"""The base class of the methods that choose which gradients an optimizer sees, and when."""
 
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, TypeAlias
@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
-from depjax.base import Axis, Method, trees
+from depjax.base import Axis, Key, Method, Params, Sample, State, trees
 from depjax.base.axis import lift
 from depjax.base.checks import counted, integer, is_abstract
 from depjax.methods.forwarding import Forwarding
@@ -56,18 +56,18 @@ class Wrapper(Forwarding):
         return method
 
     def _start(
-        self, problem: Problem, params: PyTree, sample: PyTree, memory: PyTree
+        self, problem: Problem, params: Params, sample: Sample, memory: PyTree
     ) -> WrapperState:
         return WrapperState(self.method.init(problem, params, sample), jnp.zeros(()), memory)
 
     def _update(
         self,
         problem: Problem,
-        key: PRNGKeyArray,
-        params: PyTree,
+        key: Key,
+        params: Params,
         state: WrapperState,
-        gradient: PyTree,
-        sample: PyTree,
+        gradient: Params,
+        sample: Sample,
     ) -> tuple[PyTree, PyTree]:
         """The optimizer's step for a gradient that belongs to no one sample, so has no loss."""
         try:
@@ -82,7 +82,7 @@ class Wrapper(Forwarding):
 
     def _commit(
         self,
-        params: PyTree,
+        params: Params,
         state: WrapperState,
         step: Callable[[], tuple[PyTree, PyTree]],
         *,
@@ -94,19 +94,23 @@ class Wrapper(Forwarding):
         stepped, kept = step(), (params, state.inner)
         weight = jnp.asarray(self.method.output_weight(stepped[1]) / held, state.weight.dtype)
         if is_abstract(due):  # of `stepped`, only the weight is then computed
-            branches = lambda: trees.promoted(step(), kept), lambda: trees.promoted(kept, stepped)
-            params, inner = jax.lax.cond(due, *branches)
+            params, inner = jax.lax.cond(
+                due, lambda: trees.promoted(step(), kept), lambda: trees.promoted(kept, stepped)
+            )
         else:
             params, inner = stepped if due else kept
         return params, WrapperState(inner, weight, memory)
 
-    def inner_state(self, state: WrapperState) -> PyTree:
+    def inner_state(self, state: WrapperState) -> State:
         return state.inner
 
     def step_costs(self, state: WrapperState) -> dict[str, ArrayLike]:
         due = self._updated(state.memory)
-        spent = {name: due * cost for name, cost in self.method.step_costs(state.inner).items()}
-        return spent | ({"gradients": 1} if self._uses_every_gradient else {})
+        costs = self.method.step_costs(state.inner)
+        spent: dict[str, ArrayLike] = {name: jnp.where(due, x, 0) for name, x in costs.items()}
+        if self._uses_every_gradient:
+            spent["gradients"] = 1
+        return spent
 
     def _updated(self, memory: PyTree) -> Array | bool:
         """Whether the step that left this memory was due."""

@@ -48,7 +48,7 @@ class TDC(Benchmark):
         if not isinstance(task, PolicyEvaluation):
             raise TypeError(f"task must be one PolicyEvaluation; got {task!r:.60}")
         self.task, self.ratio = task, real("ratio", ratio, above=0)
-        Problem.__init__(self, init=_with_helper(np.asarray(task.init)))
+        Problem.__init__(self, init=_with_helper(task.init))
         law = task.stream._table()
         self._build_for(law, self._constants(law))
 

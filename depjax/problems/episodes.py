@@ -89,7 +89,7 @@ def importance_ratios(policy: csr_array, behavior: csr_array, ends: np.ndarray) 
     return wanted / np.where(made > 0, made, 1)
 
 
-def reward_table(rewards: ArrayLike, ends: np.ndarray, labels: Names) -> np.ndarray:
+def reward_table(rewards: object, ends: np.ndarray, labels: Names) -> np.ndarray:
     """R(s), or the matrix of R(s, s′)."""
     n = len(ends)
     table = as_data("rewards", rewards, *((n, n) if is_matrix(rewards) else (n,)))
@@ -102,13 +102,13 @@ def reward_table(rewards: ArrayLike, ends: np.ndarray, labels: Names) -> np.ndar
     return table
 
 
-def is_matrix(rewards: ArrayLike) -> bool:
+def is_matrix(rewards: object) -> bool:
     """Whether the rewards belong to moves rather than to states."""
     shape = as_array("rewards", rewards).shape
     return len(shape) == 2 and shape[1] > 1
 
 
-def feature_table(features: ArrayLike, ends: np.ndarray) -> np.ndarray:
+def feature_table(features: object, ends: np.ndarray) -> np.ndarray:
     """Ψ, in which a terminal state keeps only the features that no other state has."""
     psi = as_design("features", features, len(ends), "dimension")
     as_design("features, outside the terminal states,", psi[~ends], "states", "dimension")

@@ -1,13 +1,14 @@
 """A stream's law as a table in float64, from which a problem works out its constants."""
 
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 
 from depjax.base import Law, Params, Stream
 from depjax.base.checks import is_abstract
+from depjax.base.protocols import StreamLike
 from depjax.base.tracing import reads
 from depjax.problems.problem import Problem
 from depjax.streams import Batched, Indexed, Reference
@@ -28,12 +29,12 @@ class TracedLaw(ValueError):
     """The law holds tracers, so nothing can be solved for it."""
 
 
-def source_of(stream: Stream) -> Stream:
+def source_of(stream: StreamLike) -> Stream:
     """The stream inside any wrappers. A reference sample only approximates that stream's law."""
     is_sample = getattr(type(stream), "law", None) is Reference.law
     if is_sample or isinstance(stream, Batched | Indexed):
-        return source_of(stream.stream)  # type: ignore[attr-defined]
-    return stream
+        return source_of(stream.stream)  # type: ignore[union-attr]
+    return cast(Stream, stream)
 
 
 def is_unbounded(stream: Stream) -> bool:

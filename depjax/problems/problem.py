@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import cast
 
 import equinox as eqx
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import Array, PyTree
 from depjax.base import Axis, Key, Law, Params, Regularizer, Sample, Scalar, Stream, trees
 from depjax.base.axis import find_axes, lift, select
 from depjax.base.checks import real
-from depjax.base.protocols import Component, RegularizerLike
+from depjax.base.protocols import Component, RegularizerLike, StreamLike
 from depjax.base.tracing import reads
 from depjax.problems.means import full_precision, over_table
 from depjax.problems.merging import along, map_cells, merge
@@ -51,7 +52,8 @@ class Problem(Component):
         -6.0
     """
 
-    init: Params | Callable[[Key], Params]
+    init: Params
+    """The starting parameters, or the function that draws them. `initial(key)` handles both."""
     regularizer: Regularizer
     smoothness: float | None
     loss_fn: Callable[[Params, Sample], Scalar] | None
@@ -164,7 +166,7 @@ class Problem(Component):
         return _BatchMean(self)
 
 
-def under_each(problem: Problem | Axis, stream: Stream | Axis) -> Problem:
+def under_each(problem: Problem | Axis, stream: StreamLike | Axis) -> Problem:
     """`problem.under(stream)`, where either may be an axis or hold axes.
 
     A constant gains an axis of the stream only if it varies along that axis. If no constant
@@ -172,26 +174,32 @@ def under_each(problem: Problem | Axis, stream: Stream | Axis) -> Problem:
     """
     if not isinstance(problem, Axis) and type(problem).under is Problem.under:
         return problem
-    if axes := find_axes(problem):
-        name, axis = next(iter(axes.items()))
-        parts = [select((problem, stream), {name: i}) for i in range(len(axis))]
-        found = [under_each(*part) for part in parts]
-        if all(new is old for new, (old, _) in zip(found, parts, strict=True)):
-            return problem
-        merged = None if isinstance(problem, Axis) else merge(axis, found)
-        return merged if name in find_axes(merged) else along(axis, found)  # type: ignore[return-value]
+    if find_axes(problem):
+        return cast(Problem, _under_along_first_axis(problem, stream))
+    single = cast(Problem, problem)
     solved: list[Problem] = []
 
     def under(one: Stream) -> Problem:
         for earlier in solved:
             if earlier._is_solved_for(one):
                 return earlier
-        new = problem.under(one)
+        new = single.under(one)
         if not any(new is earlier for earlier in solved):
             solved.append(new)
         return new
 
     return map_cells(under, stream)
+
+
+def _under_along_first_axis(problem: Problem | Axis, stream: StreamLike | Axis) -> Problem | Axis:
+    name, axis = next(iter(find_axes(problem).items()))
+    parts = [select((problem, stream), {name: i}) for i in range(len(axis))]
+    found = [under_each(*part) for part in parts]
+    if all(new is old for new, (old, _) in zip(found, parts, strict=True)):
+        return problem
+    if not isinstance(problem, Axis) and name in find_axes(merged := merge(axis, found)):
+        return merged
+    return along(axis, found)
 
 
 class _BatchMean(Problem):

@@ -15,7 +15,7 @@ import numpy.typing as npt
 import scipy.linalg
 from jaxtyping import Array
 
-from depjax.base import AnyArray, Axis, Key, Params
+from depjax.base import Axis, Key, Params
 from depjax.base.axis import cells, lift
 from depjax.base.checks import integer, real, require
 from depjax.streams.finite.labels import as_square, in_order, labels_of, state_labels
@@ -44,8 +44,8 @@ class AutoRegressive(GaussianStream):
     """
 
     correlation: float
-    mean: AnyArray | float
-    scale: AnyArray | float
+    mean: Array | float
+    scale: Array | float
     shape: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
@@ -118,7 +118,7 @@ class VectorAutoRegressive(GaussianStream):
     """
 
     process: "_Process"
-    mean: AnyArray | float
+    mean: Array | float
 
     def __init__(
         self,
@@ -199,7 +199,10 @@ class _Process(eqx.Module):
             np.linalg.eigvalsh(covariance)[0] < -slack
         ):
             raise ValueError("covariance must be symmetric and positive semidefinite")
-        self.coefficients, self.covariance = np.hstack(coefficients.reshape(-1, d, d)), covariance
+        self.coefficients, self.covariance = (
+            np.hstack(list(coefficients.reshape(-1, d, d))),
+            covariance,
+        )
         size = self.coefficients.shape[1]
         companion = np.vstack([self.coefficients, np.eye(size - d, size)])
         radius = float(np.abs(np.linalg.eigvals(companion)).max())

@@ -138,7 +138,7 @@ def is_approximate(stream: StreamLike) -> bool:
 def replicates(stream: StreamLike, law: Law, params: Params) -> tuple[PyTree, Array]:
     """Independent tables that each stand for a stream's `law`, along a new first axis."""
     if not isinstance(stream, Reference):
-        return stream.law_replicates(params)  # type: ignore[union-attr]
+        return stream.law_replicates(params)  # type: ignore[attr-defined]
     samples, weights = law(params)  # its rows are ordered by run
     count = min(REPLICATES, len(weights))
     rows = len(weights) // count

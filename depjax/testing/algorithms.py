@@ -1,18 +1,20 @@
 """The contracts of an optax transformation and of a method."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import PyTree
+from jaxtyping import ArrayLike, PyTree
 
-from depjax.base import Method, trees
+from depjax.base import Axis, Key, Method, Params, Sample, State, Stream, trees
+from depjax.base.protocols import StreamLike
 from depjax.loop.cell import Carry, Cell, Fed, Noise
 from depjax.loop.keys import seed_keys
 from depjax.methods import Gradient
-from depjax.methods.plain import as_method
+from depjax.methods.plain import MethodLike, as_method
 from depjax.problems import Problem
 from depjax.prox import Ball
 from depjax.streams import Refresh
@@ -31,14 +33,25 @@ from depjax.testing.contract import (
     variants,
 )
 
+OptimizerOrFactory: TypeAlias = (
+    optax.GradientTransformation | Callable[..., optax.GradientTransformation]
+)
 
-def check_optimizer(optimizer: Any, /, params: PyTree = None, **keywords: Any) -> None:
-    """Check an optax transformation, or the factory that `Gradient` would call to make one.
 
-    It must run under `jit` and `vmap` with the float keywords traced, keep the shapes and dtypes
-    of its state, stay finite from the first step and at a zero gradient, and move downhill:
-    Σ_t ⟨update_t, g⟩ < 0 for a constant gradient g. An optimizer that reads the loss, such as a
-    line search, needs a problem: check its `Gradient` with `check_method`.
+def check_optimizer(
+    optimizer: OptimizerOrFactory, /, params: Params = None, **keywords: object
+) -> None:
+    """Check that an optax transformation, or a function that makes one, works in a sweep.
+
+    The optimizer must:
+
+    - run under `jit` and `vmap`, with its float keywords traced;
+    - keep the shapes and dtypes of its state;
+    - give finite updates from the first step on, and also for a zero gradient;
+    - move downhill, which means that Σ_t ⟨update_t, g⟩ < 0 for a constant gradient g.
+
+    An optimizer that reads the loss, such as a line search, needs a problem. Wrap it in `Gradient`
+    and use `check_method`.
 
     Args:
         optimizer: A factory such as `optax.adam`, or a transformation that is built already.
@@ -46,7 +59,7 @@ def check_optimizer(optimizer: Any, /, params: PyTree = None, **keywords: Any) -
         **keywords: The factory's arguments, as for `Gradient`.
 
     Raises:
-        AssertionError: With what to mend.
+        AssertionError: A rule is broken. The message says what to change.
 
     Examples:
         >>> import optax
@@ -63,14 +76,14 @@ def check_optimizer(optimizer: Any, /, params: PyTree = None, **keywords: Any) -
 class _Applied(Method):
     """An optimizer on gradients that it is fed. Its state ends with ⟨update, gradient⟩."""
 
-    optimizer: Any
+    optimizer: optax.GradientTransformation
 
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> PyTree:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> State:
         return self.optimizer.init(params), optax.tree.vdot(params, sample)
 
     def step(
-        self, problem: Any, key: Any, params: PyTree, state: PyTree, sample: PyTree
-    ) -> tuple[PyTree, PyTree]:
+        self, problem: Problem, key: Key, params: Params, state: State, sample: Sample
+    ) -> tuple[Params, State]:
         result = self.optimizer.update(sample, state[0], params)
         updates, new = expect_pair(result, "update", "(updates, state)")
         expect_like(updates, params, "the update", "the parameters")
@@ -78,8 +91,10 @@ class _Applied(Method):
         return optax.apply_updates(params, updates), (new, optax.tree.vdot(updates, sample))
 
 
-def _check_optimizer(factory: Any, keywords: dict[str, Any], params: PyTree) -> None:
-    def trial(keywords: dict[str, Any], params: PyTree) -> Any:
+def _check_optimizer(
+    factory: OptimizerOrFactory, keywords: dict[str, object], params: Params
+) -> None:
+    def trial(keywords: dict[str, object], params: Params) -> PyTree:
         optimizer = factory(**keywords) if callable(factory) else factory
         expect_methods(optimizer, "init(params)", "update(gradient, state, params)")
         slope = random_like(0, params)
@@ -109,22 +124,32 @@ def _check_optimizer(factory: Any, keywords: dict[str, Any], params: PyTree) -> 
     )
 
 
-def check_method(method: Any, problem: Any = None, stream: Any = None) -> None:
-    """Check a method over 256 steps.
+def check_method(
+    method: MethodLike,
+    problem: Problem | Axis | None = None,
+    stream: StreamLike | Axis | None = None,
+) -> None:
+    """Check that a method works in a sweep, by running it for 256 steps.
 
-    It must run under `jit` and `vmap` with its floats traced, keep the shapes and dtypes of the
-    parameters and of its state, and return finite parameters with r(θ_t) < ∞ at every step. If it
-    has them, `query`, `output` and `extrapolate` must return parameters, and `output_weight` and
-    `step_costs` numbers ≥ 0. A query must be finite, but it may lie outside the set. A method that
-    wraps the stream may put whatever its own wrapper reads into a query.
+    The method must:
+
+    - run under `jit` and `vmap`, with its floats traced;
+    - keep the shapes and dtypes of the parameters and of its state;
+    - return finite parameters that lie in the problem's set, at every step;
+    - return points shaped like the parameters from `query`, `output` and `extrapolate`;
+    - return numbers of at least 0 from `output_weight` and `step_costs`.
+
+    A query must be finite, but it may lie outside the set. If the method wraps the stream, its
+    query may have any shape that its own wrapper reads.
 
     Args:
         method: A `Method`, or any object with its `init` and `step`.
-        problem: The default starts on the boundary of a ball, with gradients that lead out of it.
-        stream: By default, a `Refresh` chain on the problem's `states`.
+        problem: The problem to run on. The default starts on the boundary of a ball, and its
+            gradients lead out of the ball.
+        stream: The stream to run on. By default it is a `Refresh` chain on the problem's `states`.
 
     Raises:
-        AssertionError: With what to mend.
+        AssertionError: A rule is broken. The message says what to change.
 
     Examples:
         >>> import depjax as dj
@@ -145,7 +170,7 @@ def _distance(params: jax.Array, sample: jax.Array) -> jax.Array:
     return jnp.sum(jnp.square(params - sample)) / 2
 
 
-def _check_method(method: Any, problem: Problem, stream: Any) -> None:
+def _check_method(method: MethodLike, problem: Problem, stream: Stream) -> None:
     expect_methods(
         method, "init(problem, params, sample)", "step(problem, key, params, state, sample)"
     )
@@ -188,18 +213,18 @@ class _Checked(Method):
     method: Method
     wraps_stream: bool
 
-    def init(self, problem: Any, params: PyTree, sample: PyTree) -> PyTree:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> State:
         return self.method.init(problem, params, sample)
 
-    def query(self, params: PyTree, state: PyTree) -> PyTree:
+    def query(self, params: Params, state: State) -> Params:
         point = self.method.query(params, state)
         if not self.wraps_stream:
             expect_like(point, params, "the result of query", "the parameters")
         return point
 
     def step(
-        self, problem: Any, key: Any, params: PyTree, state: PyTree, sample: PyTree
-    ) -> tuple[PyTree, PyTree]:
+        self, problem: Problem, key: Key, params: Params, state: State, sample: Sample
+    ) -> tuple[Params, State]:
         result = self.method.step(problem, key, params, state, sample)
         moved, new = expect_pair(result, "step", "(params, state)")
         expect_like(moved, params, "the first result of step", "the parameters")
@@ -210,29 +235,27 @@ class _Checked(Method):
             )
         return moved, new
 
-    def output_weight(self, state: PyTree) -> Any:
+    def output_weight(self, state: State) -> ArrayLike:
         weight = self.method.output_weight(state)
         expect(jnp.shape(weight) == (), "output_weight must return one number")
         return weight
 
-    def step_costs(self, state: PyTree) -> Any:
+    def step_costs(self, state: State) -> dict[str, ArrayLike]:
         costs = self.method.step_costs(state)
         holds = isinstance(costs, dict) and all(jnp.shape(x) == () for x in costs.values())
         expect(holds, "step_costs must return a dict with one number for each name")
         return costs
 
-    def wrap_stream(self, stream: Any) -> Any:
+    def wrap_stream(self, stream: Stream) -> Stream:
         return self.method.wrap_stream(stream)
 
 
-def _run(cell: Cell) -> Any:
+def _run(cell: Cell) -> PyTree:
     def step(carry: Carry, noise: Noise) -> tuple[Carry, PyTree]:
         query = cell.method.query(carry.params, carry.method)
         carry = cell.step(noise, carry)
-        value, weight = (
-            cell.problem.regularizer.value(carry.params),
-            cell.method.output_weight(carry.method),
-        )
+        value = cell.problem.regularizer.value(carry.params)
+        weight = cell.method.output_weight(carry.method)
         costs = {name: total[0] for name, total in carry.costs.items()}
         return carry, (carry.params, query, value, weight, costs)
 

@@ -11,9 +11,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import ArrayLike, PyTree
 
-from depjax.base import Horizon
+from depjax.base import Horizon, Params
 from depjax.base.axis import cells, replace
 from depjax.base.checks import as_array
 
@@ -35,13 +35,13 @@ _ADVICE: dict[type[Exception], str] = {
 }
 
 
-def expect(holds: Any, message: str) -> None:
+def expect(holds: ArrayLike, message: str) -> None:
     """Fail with `message` unless `holds` is true everywhere."""
     if not np.all(holds):
         raise AssertionError(message)
 
 
-def expect_methods(component: Any, *signatures: str) -> None:
+def expect_methods(component: object, *signatures: str) -> None:
     """Fail unless `component` is an instance with each of these methods."""
     if isinstance(component, type):
         raise TypeError(f"pass an instance: write {component.__name__}(...)")
@@ -50,7 +50,7 @@ def expect_methods(component: Any, *signatures: str) -> None:
         expect(found, f"{type(component).__name__} has no method {signature}; define it")
 
 
-def expect_pair(result: Any, what: str, form: str) -> tuple[PyTree, PyTree]:
+def expect_pair(result: PyTree, what: str, form: str) -> tuple[PyTree, PyTree]:
     """Return `result` if it is a pair."""
     holds = isinstance(result, tuple) and len(result) == 2
     expect(holds, f"{what} must return the pair {form}; it returns {_layout(result):.80}")
@@ -99,12 +99,12 @@ def first_not_finite(rows: PyTree) -> int | None:
     return min((int(row) + 1 for found in bad for row in found), default=None)
 
 
-def variants(component: Any) -> Iterator[Any]:
+def variants(component: PyTree) -> Iterator[PyTree]:
     """The component at every combination of its axes' values."""
     return cells(replace(component, lambda x, _: float(STEPS) if isinstance(x, Horizon) else x))
 
 
-def compiled(what: str, function: Callable[..., Any], *components: Any) -> Any:
+def compiled(what: str, function: Callable[..., PyTree], *components: object) -> PyTree:
     """`function(*components)` under `jit`, with their floats and arrays traced as in a sweep."""
     traced, static = eqx.partition(components, _is_traced)
     program = jax.jit(
@@ -115,7 +115,7 @@ def compiled(what: str, function: Callable[..., Any], *components: Any) -> Any:
         return jax.device_get(program(traced))
 
 
-def both_ways(function: Callable[..., Any], *rows: PyTree) -> tuple[PyTree, PyTree]:
+def both_ways(function: Callable[..., PyTree], *rows: PyTree) -> tuple[PyTree, PyTree]:
     """`function` of each row, under `vmap` and one at a time, for `expect_same`."""
     return jax.vmap(function)(*rows), jax.lax.map(lambda row: function(*row), rows)
 
@@ -156,7 +156,7 @@ def random_like(seed: int, model: PyTree, *shape: int) -> PyTree:
     return jax.tree.map(lambda x: jnp.asarray(rng.normal(size=shape + x.shape), x.dtype), model)
 
 
-def as_params(params: PyTree) -> PyTree:
+def as_params(params: Params) -> PyTree:
     """A user's example of parameters as floats; a list is one array."""
     return jax.tree.map(
         lambda x: np.asarray(x, jnp.result_type(as_array("params", x), float)),
@@ -179,7 +179,7 @@ def _explained(what: str) -> Iterator[None]:
         ) from None
 
 
-def _is_traced(leaf: Any) -> bool:
+def _is_traced(leaf: object) -> bool:
     return isinstance(leaf, float) or eqx.is_array(leaf)
 
 

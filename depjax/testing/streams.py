@@ -1,8 +1,8 @@
 """The contract of a stream, with a test of its law that holds for dependent samples."""
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
 
 import chex
 import jax
@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from depjax.base import trees
+from depjax.base import Axis, Params, Sample, State, trees
 from depjax.base.checks import integer, real
+from depjax.base.protocols import FiniteStream, StreamLike, StreamWithLaw
 from depjax.streams import Batched, Reference
 from depjax.streams.sampling import as_block_stream, offers
 from depjax.testing.contract import (
@@ -36,39 +37,41 @@ _FALSE_ALARM = 1e-6
 
 
 def check_stream(
-    stream: Any,
-    params: PyTree = None,
+    stream: StreamLike | Axis,
+    params: Params = None,
     *,
     burn_in: int = 128,
     runs: int = 4096,
     tolerance: float = 0.0,
 ) -> None:
-    """Check a stream, and that its samples follow its `law` if it has one.
+    """Check that a stream works in a sweep, and that its samples follow its `law` if it has one.
 
-    It must run under `jit` and `vmap` with its floats traced, keep the shapes and dtypes of its
-    state, and emit finite samples. `index(state)`, if present, must name the sample's row of `law`.
+    The stream must run under `jit` and `vmap` with its floats traced, keep the shapes and dtypes of
+    its state, and emit finite samples. If it has `index(state)`, that index must be the row of
+    `law` that holds the sample.
 
     The law is tested across independent runs, so dependence within a run cannot raise a false
-    alarm. Each run averages 32 random cosines of its samples, scaled to [0, 1]. For n runs with
-    variance V, their mean must lie within the empirical Bernstein bound
+    alarm. Each run averages 32 test functions of its samples, which are random cosines scaled to
+    [0, 1]. Suppose that such an average has the variance V over the n runs. Its mean over the runs
+    must then differ from the function's mean under `law` by at most the empirical Bernstein bound
 
-        √(2·V·d/n) + 7·d/(3·(n − 1)),    d = log(4·32/10⁻⁶),
+        √(2·V·d/n) + 7·d/(3·(n − 1)),    d = log(4·32/10⁻⁶).
 
-    of the mean under `law`. A stream that follows its law after `burn_in` steps therefore fails
-    with probability at most 10⁻⁶. With the default n, errors below 0.01 always pass. A law with
-    `law_replicates` is allowed its own error as well: five standard errors of their means.
+    A stream that follows its law after `burn_in` steps therefore fails with probability at most
+    10⁻⁶. With the default n, the test cannot see an error below 0.01. If the stream has
+    `law_replicates`, the bound is widened by five standard errors of the replicates' means.
 
     Args:
         stream: A `Stream`, or any object with its `init` and `step`.
         params: The parameters that a state-dependent chain reads.
         burn_in: The steps that each run takes first, rounded up to a multiple of 8. Raise it for
             a stream that mixes slowly and does not start from its law.
-        runs: n.
+        runs: n, the number of independent runs.
         tolerance: Added to the bound, for a law that is only a sample or a quadrature rule.
 
     Raises:
-        AssertionError: With what to mend.
-        ValueError: If `runs` and `tolerance` make the bound too wide to tell laws apart.
+        AssertionError: The stream breaks a rule. The message says what to change.
+        ValueError: `runs` and `tolerance` make the bound too wide to tell laws apart.
 
     Examples:
         >>> import depjax as dj
@@ -93,19 +96,19 @@ def check_stream(
             _check_means(averages, expected, tolerance + 5 * error)
 
 
-def _step(stream: Any, params: PyTree, state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
+def _step(stream: StreamLike, params: Params, state: State, noise: PyTree) -> tuple[PyTree, PyTree]:
     result = as_block_stream(stream).advance(noise, state, params)
     sample, new = expect_pair(result, "a stream's step", "(sample, state)")
     expect_like(new, state, "the state after step", "the state from init")
     return new, sample
 
 
-def _run(stream: Any, params: PyTree) -> Any:
+def _run(stream: FiniteStream, params: Params) -> PyTree:
     law = None
     if offers(stream, "law"):
         law = expect_pair(stream.law(params), "law", "(samples, weights)")
 
-    def step(state: PyTree, noise: PyTree) -> tuple[PyTree, PyTree]:
+    def step(state: State, noise: PyTree) -> tuple[PyTree, PyTree]:
         state, sample = _step(stream, params, state, noise)
         return state, (sample, stream.index(state) if offers(stream, "index") else None)
 
@@ -115,12 +118,14 @@ def _run(stream: Any, params: PyTree) -> Any:
     return *trial_run(step, stream.init(jax.random.key(0)), noise), law
 
 
-def _check_table(table: PyTree, weights: np.ndarray, samples: PyTree, indices: Any) -> None:
+def _check_table(
+    table: PyTree, weights: np.ndarray, samples: Sample, indices: np.ndarray | None
+) -> None:
     advice = "law must return a table of samples along the first axis, and one weight for each row"
     chex.assert_rank(weights, 1, custom_message=advice)
     chex.assert_tree_shape_prefix(table, weights.shape, custom_message=advice)
-    first_rows = (jax.tree.map(lambda x: x[0], tree) for tree in (table, samples))
-    expect_like(next(first_rows), next(first_rows), "a row of law's table", "a sample")
+    first_row, first_sample = jax.tree.map(lambda x: x[0], (table, samples))
+    expect_like(first_row, first_sample, "a row of law's table", "a sample")
     total = weights.sum(dtype=np.float64)
     expect(weights >= 0, "the weights of law must be numbers of at least 0")
     expect(abs(total - 1) < 1e-4, f"the weights of law sum to {total:g}; divide them by their sum")
@@ -137,7 +142,7 @@ def _check_table(table: PyTree, weights: np.ndarray, samples: PyTree, indices: A
 def _features(table: PyTree, weights: Array) -> Callable[[PyTree], Array]:
     """Random cosines of a standardised sample, at frequencies from coarse to fine."""
 
-    def flat(sample: PyTree) -> Array:
+    def flat(sample: Sample) -> Array:
         return jnp.concatenate([jnp.ravel(x).astype(float) for x in jax.tree.leaves(sample)])
 
     rows = jax.vmap(flat)(table)
@@ -153,12 +158,14 @@ def _features(table: PyTree, weights: Array) -> Callable[[PyTree], Array]:
     )
 
 
-def _run_averages(stream: Any, params: PyTree, burn_in: int, runs: int) -> tuple[Array, ...]:
+def _run_averages(
+    stream: StreamWithLaw, params: Params, burn_in: int, runs: int
+) -> tuple[Array, ...]:
     """Each run's mean of the features, their mean under the law, and that mean's error."""
     table, weights = stream.law(params)
-    features, leaps = _features(table, jnp.asarray(weights)), -(-burn_in // _STRIDE) + _KEPT
+    features, leaps = _features(table, jnp.asarray(weights)), math.ceil(burn_in / _STRIDE) + _KEPT
 
-    def leap(state: PyTree, row: tuple[Array, Array]) -> tuple[PyTree, PyTree]:
+    def leap(state: State, row: tuple[Array, Array]) -> tuple[PyTree, PyTree]:
         noise = as_block_stream(stream).noise(row[0], _STRIDE)
         state, samples = jax.lax.scan(functools.partial(_step, stream, params), state, noise)
         return state, trees.take(samples, row[1])
@@ -174,7 +181,7 @@ def _run_averages(stream: Any, params: PyTree, burn_in: int, runs: int) -> tuple
     averages = jax.lax.map(run, (keys, picks), batch_size=256)
     error = jnp.zeros(())
     if offers(stream, "law_replicates"):
-        tables, shares = stream.law_replicates(params)
+        tables, shares = stream.law_replicates(params)  # type: ignore[attr-defined]
         means = jax.vmap(lambda rows, w: w @ jax.vmap(features)(rows))(tables, shares)
         error = means.std(0, ddof=1).max() / np.sqrt(len(means))
     return averages, weights @ jax.vmap(features)(table), error

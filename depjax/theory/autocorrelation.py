@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike
+from numpy.typing import ArrayLike
 
 from depjax.base.checks import as_array, real
 from depjax.theory.constants import refuse_axes
@@ -14,7 +14,7 @@ class AutocorrelationTime(NamedTuple):
     """What `autocorrelation_time` returns.
 
     Attributes:
-        estimate: τ.
+        estimate: The integrated autocorrelation time τ.
         low: The lower end of its confidence interval.
         high: The upper end of that interval.
         window: The last lag that was summed.

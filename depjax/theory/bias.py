@@ -1,17 +1,19 @@
 """The bias that dependence puts into a stochastic gradient, beside the paper's bounds on it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
+from numpy.typing import ArrayLike
 
-from depjax.base import Measure, Stream, trees
+from depjax.base import Key, Measure, Params, Sample, State, Stream, trees
 from depjax.base.checks import integer, real
 from depjax.base.measures import as_rule
+from depjax.base.protocols import StreamWithDelta, StreamWithLaw
 from depjax.loop.cell import Carry, Cell, Noise
 from depjax.measures.stationarity import proximal_point
 from depjax.methods import Gradient
@@ -34,14 +36,15 @@ class Bias(NamedTuple):
 
 
 def gradient_bias(
-    problem: Problem, stream: Stream, constants: Constants, params: PyTree, lags: ArrayLike
+    problem: Problem, stream: Stream, constants: Constants, params: Params, lags: ArrayLike
 ) -> Bias:
     """Proposition C.2: the worst bias of the gradient at a fixed θ, k + 1 steps after a state.
 
         max_i ‖(P^{k+1}G)(θ, i) − ∇f(θ)‖  ≤  2L·Δ(k + 1).                              (47)
 
-    The left side is computed exactly, so `error` is 0. The bound at the lag k + 1 needs bounded
-    gradients. The paper prints that lag for the other case of Assumption 2.3, where it is false.
+    The left side is computed exactly, so `error` is 0. The bound with the lag k + 1 needs bounded
+    gradients, which is case (ii) of Assumption 2.3. The paper prints that lag for case (i), where
+    the bound is false.
 
     Args:
         problem: A problem without axes.
@@ -74,17 +77,19 @@ def gradient_bias(
             centred = matrix @ centred
             path.append(np.linalg.norm(centred, axis=1).max())
         measured = np.array(path)[lags]
-    return Bias(measured, 0 * measured, 2 * constants.gradient_bound * _deltas(stream, lags))
+    return Bias(
+        measured, np.zeros_like(measured), 2 * constants.gradient_bound * _deltas(stream, lags)
+    )
 
 
 def key_lemma_bias(
     problem: Problem,
     stream: Stream,
     constants: Constants,
-    params: PyTree,
+    params: Params,
     lags: ArrayLike,
     learning_rate: float,
-    key: PRNGKeyArray,
+    key: Key,
     runs: int = 4096,
 ) -> Bias:
     """Lemma 2.4: the bias along the direction that the proofs use, after k steps of Algorithm 1.
@@ -126,21 +131,22 @@ def key_lemma_bias(
         raise TypeError(
             f"stream must have a law and an exact delta, unlike {type(stream).__name__}"
         )
+    known = cast(StreamWithDelta, stream)
     refuse_axes("learning_rate", learning_rate)
     step, runs = real("learning_rate", learning_rate, above=0), integer("runs", runs, at_least=2)
     params, distinct = trees.as_floats(params), np.unique(lags)
     if not np.isfinite(problem.regularizer.value(params)):
         raise ValueError("params must lie inside the problem's set")
     numbers = jnp.asarray(step), jnp.asarray(constants.rho_hat)
-    products, lengths = _branch(problem, stream, params, distinct, *numbers, key, runs)
-    if np.isnan(products).any():
+    branches = _branch(problem, known, params, jnp.asarray(distinct), *numbers, key, runs)
+    if np.isnan(branches[0]).any():
         raise ValueError("the proximal point was not found; check the problem's smoothness")
     index = np.searchsorted(distinct, lags)
-    products, lengths = (np.asarray(x, np.float64).T[index] for x in (products, lengths))
+    products, lengths = (np.asarray(x, np.float64).T[index] for x in branches)
     speed, margin = constants.speed, constants.rho_hat - constants.smoothness
     travel = step * (lengths.mean(-1) + lags * constants.penalty_lipschitz)
     drift = 2 * speed * (constants.gradient_lipschitz + constants.rho_hat) * travel
-    bound = (4 * speed**2 * _deltas(stream, lags) + drift) / margin
+    bound = (4 * speed**2 * _deltas(known, lags) + drift) / margin
     return Bias(np.abs(products.mean(-1)), products.std(-1, ddof=1) / np.sqrt(runs), bound)
 
 
@@ -150,35 +156,35 @@ def _checked(problem: Problem, stream: Stream, lags: ArrayLike) -> np.ndarray:
     return whole_numbers("lags", lags, 0, _LONGEST_LAG)
 
 
-def _deltas(stream: Stream, lags: np.ndarray) -> np.ndarray:
+def _deltas(stream: StreamWithDelta, lags: np.ndarray) -> np.ndarray:
     return np.reshape([stream.delta(int(lag) + 1) for lag in lags.flat], lags.shape)
 
 
 @eqx.filter_jit
-def _gradients(problem: Problem, stream: Stream, params: PyTree) -> Array:
+def _gradients(problem: Problem, stream: StreamWithLaw, params: Params) -> Array:
     return jax.vmap(lambda x: ravel_pytree(problem.gradient(params, x))[0])(stream.law(params)[0])
 
 
 class _Keyed(Stream):
     """A stream whose noise is a key a step. For thousands of branches, chunks would be large."""
 
-    stream: Stream
+    stream: StreamWithLaw
 
-    def init(self, key: PRNGKeyArray) -> PyTree:
+    def init(self, key: Key) -> PyTree:
         return self.stream.init(key)
 
-    def step(self, key: PRNGKeyArray, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+    def step(self, key: Key, state: State, params: Params) -> tuple[PyTree, PyTree]:
         return self.stream.step(key, state, params)
 
 
 class _Travel(Measure):
     """Σ_s ‖G(θ_s, x_{s+1})‖."""
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> Array:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> Array:
         return jnp.zeros_like(trees.norm(params))
 
     def update(
-        self, problem: Problem, params: PyTree, state: PyTree, sample: PyTree, memory: Array
+        self, problem: Problem, params: Params, state: State, sample: Sample, memory: Array
     ) -> Array:
         return memory + trees.norm(problem.gradient(params, sample))
 
@@ -186,12 +192,12 @@ class _Travel(Measure):
 @eqx.filter_jit
 def _branch(
     problem: Problem,
-    stream: Stream,
-    params: PyTree,
+    stream: StreamWithLaw,
+    params: Params,
     lags: Array,
     step: Array,
     rho_hat: Array,
-    key: PRNGKeyArray,
+    key: Key,
     runs: int,
 ) -> tuple[Array, Array]:
     """For each run and each of the increasing `lags`, the inner product and Σ‖G‖ so far."""
@@ -200,7 +206,7 @@ def _branch(
         problem, _Keyed(stream), Gradient(sgd, learning_rate=step), {"": as_rule(_Travel())}
     )
 
-    def run(key: PRNGKeyArray) -> tuple[Array, Array]:
+    def run(key: Key) -> tuple[Array, Array]:
         def descend(t: Array, carry: Carry) -> Carry:
             return cell.step(Noise(jax.random.fold_in(key, t)), carry)
 

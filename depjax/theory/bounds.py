@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike
+from numpy.typing import ArrayLike
 
 from depjax.base.axis import replace
 from depjax.base.checks import integer, real
@@ -127,11 +127,12 @@ def state_dependent_bound(
 
 
 def adagrad_order(constants: Constants, delta: Delta, samples: ArrayLike) -> np.ndarray:
-    """The order (13) of Theorem 3.3's bound on AdaGrad-norm. It is a shape, not a bound.
+    """The rate (13) of Theorem 3.3 for AdaGrad-norm, which holds up to an unknown factor.
 
         min over k ≥ 1 of   k·log(1 + T·L²)/√T + (1/T)·Σ_t Δ(min(k, t − 1) + 1).
 
-    The explicit form (121) is not offered, because it is false for a large α.
+    Compare its slope with a measured curve, but not its height. depjax does not offer the paper's
+    explicit bound (121), because that bound is false for a large α.
 
     Args:
         constants: The problem's `Constants`, of which only L enters.
@@ -161,7 +162,7 @@ def adagrad_order(constants: Constants, delta: Delta, samples: ArrayLike) -> np.
 def heavy_ball_order(
     learning_rate: Rate, beta: float, delta: Delta, samples: ArrayLike
 ) -> np.ndarray:
-    """The order (14) of Theorem 3.4's bound on heavy ball. It is a shape, not a bound.
+    """The rate (14) of Theorem 3.4 for the heavy ball, which holds up to an unknown factor.
 
         [1 + Σ_t α_t·(α_t + min over k of (k·α_{t−k} + Δ(k + 1)))] / (β²·Σ_t α_t).
 

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from depjax.base import Stream, trees
+from depjax.base.protocols import StreamWithLaw
 from depjax.base.tracing import reads
 from depjax.problems import Problem
 from depjax.streams.gaussian import REPLICATES, GaussianStream
@@ -79,11 +80,13 @@ def _run(
     draw = compiled(lambda params: noises.draw(stream, keys, length, params))
     drawn = None if is_steered else jax.device_put(draw(start))
     data: PyTree
+    parts: list[PyTree]
     if isinstance(stream, GaussianStream):
         field, data = Field(problem, start, given), in_float64(stream.law())
         parts = [(data[0], weights) for weights in _tilted(np.asarray(data[1]))]
     elif offers(stream, "law"):
-        field, data, parts = Field(problem, start, lambda _, p: stream.law(p)), None, [None] * RUNS
+        law = cast(StreamWithLaw, stream).law
+        field, data, parts = Field(problem, start, lambda _, p: law(p)), None, [None] * RUNS
     elif drawn is None:
         field = Field(problem, start, lambda keys, p: noises.draw(stream, keys, length, p))
         data, parts = keys, list(keys[:, None])

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TypeGuard, TypeVar
+from typing import TypeGuard, TypeVar, cast
 
 import jax
 import numpy as np
@@ -87,7 +87,7 @@ def is_plainly(stream: Stream, kind: type[Kind]) -> TypeGuard[Kind]:
 def kernel_of(stream: Stream, params: PyTree) -> Kernel | None:
     """The kernel at `params`, or None for a stream that does not give one."""
     if isinstance(stream, Reference):
-        return kernel_of(stream.stream, params)
+        return kernel_of(cast(Stream, stream.stream), params)
     if is_plainly(stream, StateDependentChain):
         kernel = _of_chain(stream.at(params))
         return dataclasses.replace(kernel, first=_start(stream.start, _uniform(stream)))
@@ -137,8 +137,12 @@ def _uniform(stream: Refresh | Recorded | StateDependentChain) -> np.ndarray:
     return np.full(num_rows(stream.values), 1 / num_rows(stream.values))
 
 
-def _start(state: int | np.ndarray | None, default: np.ndarray) -> np.ndarray:
-    return default if state is None else 1.0 * (np.arange(len(default)) == int(state))
+def _start(state: np.int32 | None, default: np.ndarray) -> np.ndarray:
+    if state is None:
+        return default
+    law = np.zeros(len(default))
+    law[int(state)] = 1
+    return law
 
 
 def _dense_solver(moves: csr_array, law: np.ndarray) -> Solver:

@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import TypeAlias, cast
 
 import numpy as np
-from jaxtyping import ArrayLike
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, sparray
 
 from depjax.base import Stream
 from depjax.base.checks import real
+from depjax.base.protocols import StreamWithDelta
 from depjax.streams import MarkovChain, Refresh, SlowingChain
 from depjax.streams.finite.spectrum import absolute_gap
 from depjax.streams.finite.structure import closed_classes, off_diagonal, periods, reversible_law
@@ -17,7 +19,7 @@ from depjax.streams.finite.transition import as_stochastic
 from depjax.theory.bounds import delta_at, whole_numbers
 from depjax.theory.constants import refuse_axes
 
-Chain = MarkovChain | Refresh | ArrayLike | sparray
+Chain: TypeAlias = MarkovChain | Refresh | ArrayLike | sparray
 """A finite chain, or its transition matrix."""
 
 
@@ -152,7 +154,7 @@ def required_lag(stream: Stream, time: ArrayLike, power: float = 1.0) -> np.ndar
     times = whole_numbers("time", time, 1, 2**32 - 1)
     flat = times.ravel()
     targets = flat ** -real("power", power, above=0)
-    delta = _delta_after(stream)
+    delta = _delta_after(cast(StreamWithDelta, stream))
     low, high = np.zeros_like(flat), np.zeros_like(flat)
     pending = np.arange(len(flat))
     while pending.size:  # double first: Δ of a large chain costs in proportion to the lag
@@ -174,7 +176,7 @@ def required_lag(stream: Stream, time: ArrayLike, power: float = 1.0) -> np.ndar
     return high.reshape(times.shape) if times.ndim else int(high[0])
 
 
-def _delta_after(stream: Stream) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+def _delta_after(stream: StreamWithDelta) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """Δ_[t−k,t+1] for arrays of k and t."""
     if isinstance(stream, SlowingChain):
         return np.vectorize(lambda lag, time: stream.delta(lag + 1, time + 1), [float])

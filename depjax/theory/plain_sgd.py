@@ -5,7 +5,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from depjax.base import Method
+from depjax.base import Axis, Method
 from depjax.base.axis import cells, replace
 from depjax.base.conversions import in_precision
 from depjax.methods import Averaged, Gradient
@@ -16,7 +16,7 @@ from depjax.theory.field import compiled, flat, in_float64
 _STEPS = 64
 
 
-def is_constant_sgd(method: Method, params: PyTree) -> bool:
+def is_constant_sgd(method: Method | Axis, params: PyTree) -> bool:
     """Whether the method, at every value of its axes, is θ ← θ − α·G with one α, or its mean."""
     return all(_is_constant_sgd(as_method(one), params) for one in cells(method))
 

@@ -16,14 +16,14 @@ from depjax.theory.kernels import kernel_of
 
 
 def poisson_solution(problem: Problem, stream: Stream, params: PyTree) -> PyTree:
-    """Ĝ(θ, x) for every state x: the solution of (18) that has mean 0 under π_θ.
+    """Solve the Poisson equation (18) for Ĝ(θ, x) at every state x, with mean 0 under π_θ.
 
         Ĝ − P_θĜ = G − ∇f,    found from (I − P_θ + 1π_θᵀ)·Ĝ = G − ∇f.
 
     The work is done in float64.
 
     Args:
-        problem: Gives G.
+        problem: The problem, which supplies the stochastic gradient G.
         stream: A `MarkovChain`, dense or sparse, a `StateDependentChain`, a `Refresh`, or the moves
             of `PolicyEvaluation`, whose states are the rows of its `law`.
         params: θ.
@@ -52,7 +52,7 @@ def poisson_constants(
     a quotient of differences.
 
     Args:
-        problem: Gives G.
+        problem: The problem, which supplies the stochastic gradient G.
         stream: As in `poisson_solution`.
         points: At least two different values of θ, stacked along a first axis.
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import cast
 
 import jax
 import numpy as np
@@ -80,7 +81,7 @@ class Prediction:
     _face: Face = dataclasses.field(repr=False)
 
     def samples_for(self, error: float) -> int:
-        """How many samples the average of the iterates needs for this root mean square error.
+        """Return how many samples the averaged iterate needs to reach this root mean square error.
 
         The answer is tr C / error².
 
@@ -98,10 +99,10 @@ class Prediction:
         return math.ceil(np.trace(self.covariance) / error**2)
 
     def bias_for(self, method: Method | Axis) -> PyTree | None:
-        """`bias` if that is this method's bias, and otherwise None.
+        """Return the attribute `bias` if it applies to this method, and otherwise None.
 
-        The bias holds for a `Gradient` that is seen to take the steps θ ← θ − α·G with a constant
-        α, and for `Averaged` around one. Momentum, adaptive steps, batches and `Romberg` all
+        The bias applies to a `Gradient` that takes the steps θ ← θ − α·G with a constant α, and
+        to `Averaged` around such a method. Momentum, adaptive steps, batches and `Romberg` all
         change the bias. A method with axes must qualify at every value.
         """
         return self.bias if is_constant_sgd(method, self.solution) else None
@@ -216,7 +217,9 @@ def check_arguments(problem: Problem, stream: Stream, *others: object) -> None:
 
 def source_of(stream: Stream) -> Stream:
     """The stream of single samples inside any wrappers."""
-    return source_of(stream.stream) if isinstance(stream, Batched | Reference) else stream
+    if isinstance(stream, Batched | Reference):
+        return source_of(cast(Stream, stream.stream))
+    return stream
 
 
 def _check_forgets(stream: Stream) -> None:
