@@ -55,7 +55,7 @@ def repelled_limit(problem: Problem, solution: Any, stream: Spread, plain: float
     errors = np.linalg.solve(np.mean(slopes, axis=0), np.transpose(rows)).T
     by_node = stream.shares() @ errors
     within = np.mean(errors**2, axis=0).sum() - stream.walk.stationary() @ (by_node**2).sum(axis=1)
-    strength = cast(dj.streams.SelfRepellentWalk, stream.walk).strength
+    strength = cast(SelfRepellentWalk, stream.walk).strength
     return float(within + (plain - within) / (2 * strength + 1))
 
 

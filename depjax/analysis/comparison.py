@@ -70,13 +70,13 @@ def compare(
     def summarise(a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
         a, b = np.broadcast_arrays(a, b)
         ends = ratio_of_means(a, b, level) if ratio else student(a - b, level)
-        defined = np.array(True)
+        defined: np.ndarray | np.bool_ = np.True_
         if ratio:
             defined = (np.minimum(a, b).min(-1) >= 0) & a.any(-1) & b.any(-1)
         first, second = divergence(a), divergence(b)
         is_higher = np.where(first != 0, first, -second) > 0
         infinite = np.where(is_higher, np.inf, lowest)
-        cases = [(first != 0) & (second != 0), (first != 0) | (second != 0), defined]
+        cases = [(first != 0) & (second != 0), (first != 0) | (second != 0), np.asarray(defined)]
         return [
             np.select(cases, [if_both, infinite, end], np.nan)
             for end, if_both in zip(ends, (infinite, lowest, np.inf), strict=True)

@@ -159,9 +159,10 @@ def check_method(
         problem = Problem(_distance, np.array([0.6, 0.8]), Ball(1.0), smoothness=1.0)
         stream = Refresh([[2.0, 3.0], [3.0, 1.0], [1.0, 2.0]], 2) if stream is None else stream
     if stream is None:
-        if not hasattr(problem, "states"):
+        states = getattr(problem, "states", None)
+        if states is None:
             raise TypeError("this problem has no states to draw from; give a stream as well")
-        stream = Refresh(problem.states, relaxation_time=2)
+        stream = Refresh(states, relaxation_time=2)
     for cell in variants((method, problem, stream)):
         _check_method(*cell)
 
