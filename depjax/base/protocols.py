@@ -15,7 +15,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import trees
-from depjax.base.types import Key, Params, Sample, ScalarLike, State
+from depjax.base.types import Key, Params, Sample, Scalar, ScalarLike, State
+from depjax.base.weighted import by_splitting, for_each_entry, is_one_number
 
 if TYPE_CHECKING:
     from depjax.problems import Problem
@@ -32,53 +33,67 @@ class Component(eqx.Module):
 
 
 class Regularizer(Component):
-    """The closed convex function r in φ = f + r, equation (15). Write `prox` and `value`."""
+    """The closed convex function r in φ = f + r, equation (15).
+
+    A subclass defines `prox` and `value`. The other methods are optional.
+    """
 
     @abc.abstractmethod
-    def prox(self, x: PyTree, step: ArrayLike) -> PyTree:
+    def prox(self, x: Params, step: ScalarLike) -> Params:
         """The minimiser over y of r(y) + ‖y − x‖² / (2·step)."""
 
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
+        """The minimiser over y of r(y) + Σ_i (y_i − x_i)² / (2·steps_i). `steps` is shaped like x.
+
+        An optimizer that scales coordinates, such as Adam, needs this map. The default finds it
+        by calling `prox` some tens of times, each with a single step. A subclass that has a
+        formula can define this method to save that time.
+        """
+        return by_splitting([self.prox], x, steps)
+
     @abc.abstractmethod
-    def value(self, x: PyTree) -> Array:
+    def value(self, x: Params) -> Scalar:
         """r(x), which is +inf outside the domain."""
 
-    def distance(self, x: PyTree, gradient: PyTree) -> Array:
-        """dist(−gradient, ∂r(x)), the stationarity gap (27). Optional."""
+    def distance(self, x: Params, gradient: Params) -> Scalar:
+        """dist(−gradient, ∂r(x)), the stationarity gap (27), which `StationarityGap` needs."""
         raise NotImplementedError(
             f"{type(self).__name__} has no distance(x, gradient); define it, or measure "
             "stationarity with MoreauGradient or GradientMapping"
         )
 
-    def gradient_mapping(self, x: PyTree, gradient: PyTree, step: ArrayLike) -> PyTree:
+    def gradient_mapping(self, x: Params, gradient: Params, step: ScalarLike) -> Params:
         """(x − prox(x − step·gradient)) / step, equation (9).
 
         It is computed as gradient + (y − prox(y)) / step at y = x − step·gradient, which keeps
         the gradient even when step·gradient is below the spacing of the floats near x.
         """
-        moved = trees.add_scaled(x, -step, gradient)  # type: ignore[operator]
+        moved = trees.add_scaled(x, -step, gradient)
         return jax.tree.map(
             lambda g, y, z: g + (y - z) / step, gradient, moved, self.prox(moved, step)
         )
 
 
 class Set(Regularizer):
-    """The indicator of a closed convex set Θ. Write `project`."""
+    """The indicator of a closed convex set Θ. A subclass defines `project`."""
 
     @abc.abstractmethod
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """The nearest point of the set, equation (2)."""
 
-    def contains(self, x: PyTree) -> Array:
+    def contains(self, x: Params) -> Scalar:
         """Whether x is in the set, up to the rounding error of a projection."""
         nearest = self.project(x)
         gap = trees.norm(jax.tree.map(jnp.subtract, x, nearest))
         return gap <= 64 * jnp.finfo(gap.dtype).eps * trees.norm(nearest)
 
-    def prox(self, x: PyTree, step: ArrayLike) -> PyTree:
-        """The projection, whatever the step."""
-        return self.project(x)
+    def prox(self, x: Params, step: ScalarLike | Params) -> Params:
+        """The projection for any single step, and `weighted_prox` for a step for each entry."""
+        if is_one_number(step):
+            return self.project(x)
+        return self.weighted_prox(x, for_each_entry(step, x))
 
-    def value(self, x: PyTree) -> Array:
+    def value(self, x: Params) -> Scalar:
         """0 inside the set and +inf outside."""
         return jnp.where(self.contains(x), 0.0, jnp.inf)
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
 from depjax.base import Regularizer, Set
+from depjax.base.weighted import for_each_entry, is_one_number
 
 
 def as_regularizer(regularizer: Any) -> Regularizer:
@@ -37,6 +38,11 @@ def _offers(wrapped: Any, name: str) -> bool:
 class _User(Regularizer):
     wrapped: Any
 
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        if _offers(self.wrapped, "weighted_prox"):
+            return self.wrapped.weighted_prox(x, steps)
+        return super().weighted_prox(x, steps)
+
     def distance(self, x: PyTree, gradient: PyTree) -> Array:
         if not _offers(self.wrapped, "distance"):
             raise NotImplementedError(
@@ -47,7 +53,9 @@ class _User(Regularizer):
 
 
 class _UserPenalty(_User):
-    def prox(self, x: PyTree, step: ArrayLike) -> PyTree:
+    def prox(self, x: PyTree, step: PyTree) -> PyTree:
+        if not is_one_number(step):
+            return self.weighted_prox(x, for_each_entry(step, x))
         return self.wrapped.prox(x, step)
 
     def value(self, x: PyTree) -> Array:

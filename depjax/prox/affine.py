@@ -13,6 +13,7 @@ from depjax.base.checks import is_abstract, real, require
 from depjax.prox.cones import ConeSet, NormalCone, slack
 from depjax.prox.reductions import norm, scaled_norm
 from depjax.prox.vectors import as_floats, flatten, real_tree, scalar, spread
+from depjax.prox.weighted import flat_steps
 
 
 class HalfSpace(ConeSet):
@@ -52,6 +53,16 @@ class HalfSpace(ConeSet):
         (vector, restore), (normal, offset) = flatten(x), self._plane(x)
         excess = jnp.sum(normal * vector) - offset
         moved = vector - excess * normal
+        moved -= (jnp.sum(normal * moved) - offset) * normal  # the rounding error of a long move
+        return restore(jnp.where(excess <= 0, vector, moved))
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """Move a point outside along steps·normal to the boundary."""
+        (vector, restore), (normal, offset) = flatten(x), self._plane(x)
+        direction = flat_steps(steps, vector) * normal
+        direction /= jnp.sum(normal * direction)
+        excess = jnp.sum(normal * vector) - offset
+        moved = vector - excess * direction
         moved -= (jnp.sum(normal * moved) - offset) * normal  # the rounding error of a long move
         return restore(jnp.where(excess <= 0, vector, moved))
 
@@ -114,6 +125,22 @@ class Affine(Set):
             for _ in range(2):  # the second pass removes the rounding error of a long move
                 vector -= (basis @ vector - to_basis @ target) @ basis
         return restore(vector)
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """Take the shortest move in the metric, from a QR factorisation of the scaled rows."""
+        vector, restore = flatten(x)
+        basis, roots = self._rows(vector), jnp.sqrt(flat_steps(steps, vector))
+        miss = vector - flatten(self.project(x))[0]
+        # Householder's method keeps its accuracy if the heaviest entries come first. A row of the
+        # basis that is 0 gets an entry of its own, so that the triangle stays regular.
+        order = jnp.argsort(-roots)
+        filler = jnp.diag(jnp.all(basis == 0, axis=1).astype(vector.dtype)) * jnp.min(roots)
+        with jax.default_matmul_precision("highest"):
+            columns = jnp.concatenate([(roots[:, None] * basis.T)[order], filler])
+            frame, triangle = jnp.linalg.qr(columns)
+            move = frame @ jax.scipy.linalg.solve_triangular(triangle, basis @ miss, trans="T")
+        move = jnp.zeros_like(vector).at[order].set(move[: vector.size])
+        return self.project(restore(vector - roots * move))
 
     def distance(self, x: PyTree, gradient: PyTree) -> Array:
         """The norm of the gradient's part along the subspace, equation (27); +inf off the set."""

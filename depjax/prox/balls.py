@@ -9,6 +9,7 @@ from depjax.base.checks import real
 from depjax.prox.cones import ConeSet, NormalCone, slack
 from depjax.prox.reductions import norm, scaled_norm
 from depjax.prox.vectors import flatten, scalar
+from depjax.prox.weighted import flat_steps, onto_weighted_ball
 
 
 class Ball(ConeSet):
@@ -32,6 +33,12 @@ class Ball(ConeSet):
         """Scale a point outside the ball back to the sphere."""
         vector, restore = flatten(x)
         return restore(_onto_ball(vector, self.radius))
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """Divide each entry by 1 + λ·step, with the least λ ≥ 0 that reaches the ball."""
+        vector, restore = flatten(x)
+        radius = scalar("radius", self.radius, vector)
+        return restore(onto_weighted_ball(vector, flat_steps(steps, vector), radius))
 
     def _normal_cone(self, x: PyTree) -> NormalCone:
         outward = _outward(x, self.radius)
@@ -59,6 +66,12 @@ class NonNegativeBall(ConeSet):
         """Clip at 0, and then scale; in this order the result is the nearest point."""
         vector, restore = flatten(x)
         return restore(_onto_ball(jnp.maximum(vector, 0), self.radius))
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """Clip at 0, and then shrink as `Ball` does."""
+        vector, restore = flatten(x)
+        sizes, radius = flat_steps(steps, vector), scalar("radius", self.radius, vector)
+        return restore(onto_weighted_ball(jnp.maximum(vector, 0), sizes, radius))
 
     def _normal_cone(self, x: PyTree) -> NormalCone:
         outward = _outward(x, self.radius)

@@ -28,6 +28,10 @@ class Bounded(ConeSet):
         x = as_floats(x)
         return jax.tree.map(_clip, x, *self._bounds(x))
 
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """The projection, since each entry is on its own."""
+        return self.project(x)
+
     def gradient_mapping(self, x: PyTree, gradient: PyTree, step: ArrayLike) -> PyTree:
         """The gradient clipped to [(x − upper)/step, (x − lower)/step], which is (9) exactly."""
 

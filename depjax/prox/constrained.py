@@ -2,18 +2,22 @@
 
 from typing import Any
 
+import jax
 from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import Regularizer
 from depjax.base.axis import cells, lift
+from depjax.base.weighted import for_each_entry, is_one_number
 from depjax.prox.adapters import as_regularizer
 from depjax.prox.balls import Ball, NonNegativeBall
 from depjax.prox.boxes import Bounded
 from depjax.prox.groups import GroupLasso
-from depjax.prox.penalties import L1, ElasticNet, SquaredL2
+from depjax.prox.penalties import L1, ElasticNet, Separable, SquaredL2
 from depjax.prox.products import PerColumn, as_set, is_set, lipschitz_constant
 from depjax.prox.simplices import CappedSimplex, L1Ball, Simplex
 from depjax.prox.spectral import NuclearBall, NuclearNorm
+from depjax.prox.vectors import as_floats
+from depjax.prox.weighted import split
 
 _FIXED_SUM = (Simplex, CappedSimplex)
 
@@ -58,9 +62,19 @@ class Constrained(Regularizer):
                 return SquaredL2(self.penalty.l2)
         return self.penalty
 
-    def prox(self, x: PyTree, step: ArrayLike) -> PyTree:
+    def prox(self, x: PyTree, step: PyTree) -> PyTree:
         """The penalty's prox, and then the projection."""
+        if not is_one_number(step):
+            return self.weighted_prox(x, for_each_entry(step, x))
         return self.constraint.project(self._varying().prox(x, step))
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """The two weighted maps in turn, for a penalty that treats each entry on its own."""
+        penalty = self._varying()
+        if not isinstance(penalty, Separable):
+            return split([self], x, steps)
+        damped = jax.tree.map(penalty._damped, as_floats(steps))
+        return self.constraint.weighted_prox(penalty.weighted_prox(x, steps), damped)
 
     def value(self, x: PyTree) -> Array:
         """The penalty inside the set, and +inf outside."""

@@ -10,8 +10,11 @@ from jaxtyping import Array, ArrayLike, PyTree
 from depjax.base import Regularizer
 from depjax.base.axis import lift
 from depjax.base.checks import is_abstract, real
+from depjax.base.weighted import for_each_entry, is_one_number
+from depjax.prox.compiling import compiled_once
 from depjax.prox.reductions import norm
 from depjax.prox.vectors import flatten, scalar, spread
+from depjax.prox.weighted import flat_steps
 
 
 class GroupLasso(Regularizer):
@@ -56,13 +59,21 @@ class GroupLasso(Regularizer):
         lengths = jnp.where(squares == 0, 0, scale * jnp.sqrt(jnp.where(squares == 0, 1, squares)))
         return lengths, lengths[labels]
 
-    def prox(self, x: PyTree, step: ArrayLike) -> PyTree:
+    def prox(self, x: PyTree, step: PyTree) -> PyTree:
         """Shorten each group by step·κ, stopping at 0."""
+        if not is_one_number(step):
+            return self.weighted_prox(x, for_each_entry(step, x))
         vector, restore = flatten(x)
         level = scalar("weight", self.weight, vector) * scalar("step", step, vector)
         _, lengths = self._lengths(x, vector)
         zero = lengths <= level
         return restore(jnp.where(zero, 0, vector * (1 - level / jnp.where(zero, 1, lengths))))
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """Scale each entry by s/(s + step·κ), where s is the length of its group in the result."""
+        vector, restore = flatten(x)
+        levels = scalar("weight", self.weight, vector) * flat_steps(steps, vector)
+        return restore(_weighted_shrink(vector, levels, self._labels(x)))
 
     def value(self, x: PyTree) -> Array:
         """r(x)."""
@@ -89,6 +100,32 @@ class GroupLasso(Regularizer):
     def lipschitz(self, x: PyTree) -> Any:
         """L_r = κ√k, for the k groups of parameters shaped like x."""
         return self.weight * jnp.sqrt(jnp.max(self._labels(x)) + 1.0)
+
+
+@compiled_once
+def _weighted_shrink(vector: Array, levels: Array, labels: Array) -> Array:
+    """Each group's s solves ‖x / (s + levels)‖ = 1, or is 0. Newton nears it from below."""
+    levels = jnp.maximum(levels, jnp.finfo(vector.dtype).tiny ** 0.5)
+
+    def newton(vector: Array, levels: Array, lengths: Array) -> Array:
+        divisors = lengths[labels] + levels
+        squares = jnp.square(vector / divisors)
+        total = jax.ops.segment_sum(squares, labels, vector.size)
+        slope = jax.ops.segment_sum(squares / divisors, labels, vector.size)
+        total, slope = (jnp.where(total > 0.5, term, 0.5) for term in (total, slope))
+        return jnp.maximum(lengths + (jnp.sqrt(total) - 1) * total / slope, 0)
+
+    def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        return carry[1], jnp.maximum(newton(*fixed, carry[1]), carry[1])
+
+    def is_rising(carry: tuple[Array, Array]) -> Array:
+        return jnp.any(carry[1] > carry[0] * (1 + 16 * jnp.finfo(vector.dtype).eps))
+
+    fixed = jax.lax.stop_gradient((vector, levels))
+    start = jnp.maximum(jax.ops.segment_max(jnp.abs(fixed[0]) - fixed[1], labels, vector.size), 0)
+    _, lengths = jax.lax.while_loop(is_rising, advance, advance((start, start)))
+    lengths = newton(vector, levels, lengths)[labels]  # this last step carries the derivative
+    return vector * (lengths / (lengths + levels))
 
 
 def _as_labels(groups: Any) -> Any:

@@ -14,6 +14,7 @@ from depjax.base.checks import integer, is_abstract, real
 from depjax.prox.compiling import compiled_once
 from depjax.prox.products import as_set
 from depjax.prox.vectors import as_floats, precision
+from depjax.prox.weighted import split
 
 
 class Intersection(Set):
@@ -68,6 +69,10 @@ class Intersection(Set):
                 f"{self.iterations} rounds; the sets do not meet, or iterations is too small"
             )
         return jax.tree.map(lambda leaf: jnp.where(converged, leaf, jnp.nan), point)
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """One loop over all the sets' projections, and then `project` to meet them all."""
+        return self.project(split(self.sets, x, steps))
 
     def contains(self, x: PyTree) -> Array:
         """Whether x is as near to every set as `project` promises."""

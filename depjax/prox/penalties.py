@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import Regularizer
 from depjax.base.checks import real
+from depjax.base.weighted import for_each_entry, is_one_number
 from depjax.prox.boxes import Unconstrained
 from depjax.prox.vectors import as_floats, flatten, scalar
 
@@ -21,15 +22,25 @@ class Separable(Regularizer):
     def _weights(self, like: Array) -> tuple[Any, Any]:
         """κ₁ and κ₂ in the dtype of `like`. None stands for a term that is absent."""
 
-    def prox(self, x: PyTree, step: ArrayLike) -> PyTree:
+    def prox(self, x: PyTree, step: PyTree) -> PyTree:
         """Move each entry towards 0 by step·κ₁, and divide by 1 + step·κ₂."""
+        if not is_one_number(step):
+            return self.weighted_prox(x, for_each_entry(step, x))
+        return jax.tree.map(lambda a: self._shrink(a, step), as_floats(x))
 
-        def shrink(a: Array) -> Array:
-            (l1, l2), size = self._weights(a), scalar("step", step, a)
-            a = a if l1 is None else a - jnp.clip(a, -size * l1, size * l1)
-            return a if l2 is None else a / (1 + size * l2)
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """The same, with each entry's own step."""
+        return jax.tree.map(self._shrink, as_floats(x), steps)
 
-        return jax.tree.map(shrink, as_floats(x))
+    def _shrink(self, a: Array, step: ArrayLike) -> Array:
+        (l1, l2), size = self._weights(a), scalar("step", step, a)
+        a = a if l1 is None else a - jnp.clip(a, -size * l1, size * l1)
+        return a if l2 is None else a / (1 + size * l2)
+
+    def _damped(self, step: Array) -> Array:
+        """The step that is left for a set's projection once the square has been taken in."""
+        _, l2 = self._weights(step)
+        return step if l2 is None else step / (1 + step * l2)
 
     def value(self, x: PyTree) -> Array:
         """r(x)."""

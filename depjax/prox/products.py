@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import Axis, Regularizer, Set, trees
 from depjax.base.axis import lift
+from depjax.base.weighted import for_each_entry, is_one_number
 from depjax.prox.adapters import as_regularizer
 from depjax.prox.boxes import Bounded, Unconstrained
 from depjax.prox.vectors import as_floats
@@ -37,6 +38,10 @@ class PerColumn(Set):
     def project(self, x: PyTree) -> PyTree:
         """Project each column."""
         return _by_column(self.constraint.project, -1, x)
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """Each column's weighted projection."""
+        return _by_column(self.constraint.weighted_prox, -1, x, steps)
 
     def contains(self, x: PyTree) -> Array:
         """Whether every column is in the set."""
@@ -102,9 +107,15 @@ class PerLeaf(Regularizer):
             for row in zip(parts, *columns, strict=True)
         )
 
-    def prox(self, x: PyTree, step: ArrayLike) -> PyTree:
+    def prox(self, x: PyTree, step: PyTree) -> PyTree:
         """Each part's proximal map."""
+        if not is_one_number(step):
+            return self.weighted_prox(x, for_each_entry(step, x))
         return self._map(lambda part, a: part.prox(a, step), x)
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """Each part's weighted prox."""
+        return self._map(lambda part, a, own: part.weighted_prox(a, own), x, steps)
 
     def project(self, x: PyTree) -> PyTree:
         """Each part's projection."""
@@ -131,6 +142,15 @@ class PerLeaf(Regularizer):
     def lipschitz(self, x: PyTree) -> Array:
         """L_r on the domain: the norm of the penalties' constants. A set adds nothing."""
         return trees.norm(self._map(lipschitz_constant, x))
+
+
+def map_parts(
+    function: Callable[..., PyTree], regularizer: Regularizer, x: PyTree, *rest: PyTree
+) -> PyTree:
+    """`function(part, subtree, ...)` for each part of any nesting of `PerLeaf`."""
+    if isinstance(regularizer, PerLeaf):
+        return regularizer._map(lambda *row: map_parts(function, *row), x, *rest)
+    return function(regularizer, x, *rest)
 
 
 def factors(regularizer: Regularizer) -> Iterator[Regularizer]:

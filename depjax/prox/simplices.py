@@ -11,6 +11,7 @@ from depjax.prox.compiling import compiled_once
 from depjax.prox.cones import ConeSet, NormalCone, slack
 from depjax.prox.reductions import onto_simplex
 from depjax.prox.vectors import flatten, scalar
+from depjax.prox.weighted import flat_steps, onto_weighted_simplex
 
 
 class Simplex(ConeSet):
@@ -34,6 +35,12 @@ class Simplex(ConeSet):
         """Find τ by Michelot's iteration, which ends with the exact support and needs no sort."""
         vector, restore = flatten(x)
         return restore(onto_simplex(vector, scalar("radius", self.radius, vector)))
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """max(x − τ·steps, 0), by the same iteration."""
+        vector, restore = flatten(x)
+        radius = scalar("radius", self.radius, vector)
+        return restore(onto_weighted_simplex(vector, flat_steps(steps, vector), radius))
 
     def _normal_cone(self, x: PyTree) -> NormalCone:
         vector, _ = flatten(x)
@@ -63,6 +70,14 @@ class L1Ball(ConeSet):
         radius = jnp.minimum(scalar("radius", self.radius, vector), jnp.finfo(vector.dtype).max / 4)
         size = onto_simplex(jnp.abs(vector), radius)
         return restore(jnp.where(jnp.abs(vector) < size, vector, jnp.sign(vector) * size))
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """sign(x)·max(|x| − τ·steps, 0), with the least τ ≥ 0 that reaches the ball."""
+        vector, restore = flatten(x)
+        radius, total = scalar("radius", self.radius, vector), jnp.sum(jnp.abs(vector))
+        sizes = flat_steps(steps, vector)
+        size = onto_weighted_simplex(jnp.abs(vector), sizes, jnp.minimum(radius, total))
+        return restore(jnp.where(total <= radius, vector, jnp.sign(vector) * size))
 
     def _normal_cone(self, x: PyTree) -> NormalCone:
         vector, _ = flatten(x)
@@ -101,6 +116,13 @@ class CappedSimplex(ConeSet):
 
     def project(self, x: PyTree) -> PyTree:
         """Fix entries at their bounds until the rest fit between them; this needs no sort."""
+        return self._nearest(x, None)
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """clip(x − τ·steps, 0, cap), in the same way."""
+        return self._nearest(x, flat_steps(steps, flatten(x)[0]))
+
+    def _nearest(self, x: PyTree, steps: Array | None) -> PyTree:
         vector, restore = flatten(x)
         radius = scalar("radius", self.radius, vector)
         cap = jnp.minimum(scalar("cap", self.cap, vector), 2 * radius)
@@ -112,7 +134,7 @@ class CappedSimplex(ConeSet):
                 f"{vector.size} entries of at most cap={self.cap:g} cannot sum to "
                 f"radius={self.radius:g}; raise cap or lower radius"
             )
-        result = _onto_capped_simplex(vector, cap, radius)
+        result = _onto_capped_simplex(vector, steps, cap, radius)
         return restore(jnp.where(feasible, result, jnp.nan))
 
     def _normal_cone(self, x: PyTree) -> NormalCone:
@@ -122,15 +144,17 @@ class CappedSimplex(ConeSet):
 
 
 @compiled_once
-def _onto_capped_simplex(vector: Array, cap: Array, radius: Array) -> Array:
-    free, full = _active_bounds(*jax.lax.stop_gradient((vector, cap, radius)))
+def _onto_capped_simplex(vector: Array, steps: Array | None, cap: Array, radius: Array) -> Array:
+    free, full = _active_bounds(*jax.lax.stop_gradient((vector, steps, cap, radius)))
     rest = radius - cap * jnp.sum(full)
     # The second shift removes the rounding error of τ, which enters the sum once for each entry.
-    moved = _shift_to_sum(_shift_to_sum(_from_largest(vector, free), free, rest), free, rest)
+    moved = _shift_to_sum(_unbounded(vector, steps, free, rest), free, rest)
     return jnp.where(free, jnp.clip(moved, 0, cap), jnp.where(full, cap, 0))
 
 
-def _active_bounds(vector: Array, cap: Array, radius: Array) -> tuple[Array, Array]:
+def _active_bounds(
+    vector: Array, steps: Array | None, cap: Array, radius: Array
+) -> tuple[Array, Array]:
     """Which entries of the projection are free, and which are at the cap.
 
     Each round solves for τ as if the free entries had no bounds. If their clipped sum falls short,
@@ -140,13 +164,21 @@ def _active_bounds(vector: Array, cap: Array, radius: Array) -> tuple[Array, Arr
     def fix(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         free, full, _ = carry
         rest = radius - cap * jnp.sum(full)
-        trial = _shift_to_sum(_from_largest(vector, free), free, rest)
+        trial = _unbounded(vector, steps, free, rest)
         short = jnp.sum(jnp.clip(trial, 0, cap), where=free) < rest
         fixed = free & jnp.where(short, trial > cap, trial < 0)
         return free & ~fixed, full | (fixed & short), fixed.any()
 
     nothing = jnp.zeros(vector.shape, bool)
     return jax.lax.while_loop(lambda carry: carry[2], fix, (~nothing, nothing, jnp.array(True)))[:2]
+
+
+def _unbounded(vector: Array, steps: Array | None, free: Array, total: Array) -> Array:
+    """vector − τ·steps, with the τ at which the free entries sum to `total`."""
+    if steps is None:
+        return _shift_to_sum(_from_largest(vector, free), free, total)
+    weight = jnp.where(free.any(), jnp.sum(steps, where=free), 1)
+    return vector - (jnp.sum(vector, where=free) - total) * (steps / weight)
 
 
 def _from_largest(vector: Array, free: Array) -> Array:

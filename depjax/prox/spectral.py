@@ -16,11 +16,13 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import Regularizer, Set, trees
 from depjax.base.checks import real
+from depjax.base.weighted import for_each_entry, is_one_number
 from depjax.prox.compiling import compiled_once
 from depjax.prox.cones import slack
 from depjax.prox.reductions import bisect
 from depjax.prox.simplices import L1Ball
 from depjax.prox.vectors import as_floats, scalar
+from depjax.prox.weighted import split
 
 _Shrink = Callable[[list[Array], Array], list[Array]]
 """Maps each matrix's singular values σ, and one number, to max(σ − τ, 0) for a common τ."""
@@ -42,6 +44,10 @@ class PSDCone(Set):
         """Symmetrise, and set the negative eigenvalues to 0."""
         matrices, restore = _matrices(self, x, square=True)
         return restore([_positive_part(_symmetric(matrix)) for matrix in matrices])
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """There is no formula, so this takes some tens of projections."""
+        return split([self], x, steps)
 
     def distance(self, x: PyTree, gradient: PyTree) -> Array:
         """Equation (27): the symmetric gradient, less its positive part on the null space of x."""
@@ -80,6 +86,10 @@ class NuclearBall(Set):
         radius = scalar("radius", self.radius, matrices[0])
         return restore(_shrink(lambda values, r: L1Ball(r).project(values), matrices, radius))
 
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """There is no formula, so this takes some tens of projections."""
+        return split([self], x, steps)
+
     @compiled_once
     def distance(self, x: PyTree, gradient: PyTree) -> Array:
         """Equation (27): the distance for the penalty ν‖X‖_*, at the best ν ≥ 0; +inf outside."""
@@ -108,13 +118,19 @@ class NuclearNorm(Regularizer):
     def __init__(self, weight: Any) -> None:
         self.weight = real("weight", weight, at_least=0)
 
-    def prox(self, x: PyTree, step: ArrayLike) -> PyTree:
+    def prox(self, x: PyTree, step: PyTree) -> PyTree:
         """Lower each singular value by step·κ, stopping at 0."""
+        if not is_one_number(step):
+            return self.weighted_prox(x, for_each_entry(step, x))
         matrices, restore = _matrices(self, x)
         level = scalar("weight", self.weight, matrices[0]) * scalar("step", step, matrices[0])
         return restore(
             _shrink(lambda values, t: [jnp.maximum(s - t, 0) for s in values], matrices, level)
         )
+
+    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+        """There is no formula, so this takes some tens of SVDs."""
+        return split([self], x, steps)
 
     def value(self, x: PyTree) -> Array:
         """r(x)."""

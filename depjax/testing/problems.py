@@ -11,7 +11,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from depjax.base import Set, trees
+from depjax.base import Regularizer, Set, trees
 from depjax.base.checks import real, warn
 from depjax.base.tracing import reads
 from depjax.problems import Problem
@@ -43,6 +43,7 @@ def check_regularizer(regularizer: Any, params: PyTree = None, *, tolerance: flo
 
     That fails for a wrong prox and for a set or penalty that is not convex, and it implies that
     the prox is nonexpansive. `distance`, if present, must vanish at y for the gradient (y − x)/γ.
+    `weighted_prox`, if you wrote one, must agree with `prox` for unequal steps.
 
     Args:
         regularizer: A `Set` or a `Regularizer`, or any object with `project`, or with `prox` and
@@ -114,6 +115,31 @@ def _check_regularizer(regularizer: Any, params: PyTree, tolerance: float) -> No
         distances <= 10 * tolerance * sizes / steps,
         f"distance is not 0 at a point that {name} shows to be stationary; it must be the "
         "distance from −gradient to the subdifferential",
+    )
+    own = type(getattr(regularizer, "wrapped", regularizer))
+    if getattr(own, "weighted_prox", Regularizer.weighted_prox) is not Regularizer.weighted_prox:
+        _check_weighted_prox(regularizer, params, y, slopes, 100 * tolerance * sizes)
+
+
+def _check_weighted_prox(
+    regularizer: Regularizer, params: PyTree, y: np.ndarray, slopes: np.ndarray, allowed: np.ndarray
+) -> None:
+    """Each slope is a subgradient at its y, so y is the weighted prox of y + steps·slope."""
+    steps = np.random.default_rng(1).choice([0.3, 1.0, 3.0], y.shape)
+
+    def trial(regularizer: Regularizer, params: PyTree, x: Array, steps: Array) -> Array:
+        flat, unravel = ravel_pytree(params)
+
+        def at(row: Array, step: Array) -> Array:
+            return ravel_pytree(regularizer.weighted_prox(unravel(row), unravel(step)))[0]
+
+        return jax.vmap(at)(x.astype(flat.dtype), steps.astype(flat.dtype))
+
+    found = compiled("weighted_prox", trial, regularizer, params, y + steps * slopes, steps)
+    expect(
+        np.linalg.norm(np.asarray(found, np.float64) - y, axis=1) <= allowed,
+        "weighted_prox(x, steps) does not minimise r(y) + Σ (y − x)²/(2·steps); mend it, or leave "
+        "it out, and depjax computes it from the plain prox",
     )
 
 

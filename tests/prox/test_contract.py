@@ -123,8 +123,29 @@ PAIRS = {
         lambda y: (cp.normNuc(y), [cp.normNuc(y) <= 1]),
     ),
 }
-ALL = TABLE | PAIRS
+
+
+class OwnBall:
+    def project(self, x):
+        return x * jnp.minimum(1, 1.5 / jnp.linalg.norm(x))
+
+
+class OwnNorm:
+    def prox(self, x, step):
+        return x * jnp.maximum(1 - step / jnp.linalg.norm(x), 0)
+
+    def value(self, x):
+        return jnp.linalg.norm(x)
+
+
+# These offer a prox with a single step, and nothing else.
+OWN = {
+    "own set": (prox.as_regularizer(OwnBall()), (6,), lambda y: on(ball(y, 1.5))),
+    "own penalty": (prox.as_regularizer(OwnNorm()), (6,), lambda y: (cp.norm(y), [])),
+}
+ALL = TABLE | PAIRS | OWN
 NO_DISTANCE = {
+    *OWN,
     "Intersection",
     "GroupLasso on Ball",
     "NuclearNorm on Ball",
@@ -174,11 +195,11 @@ def solve(objective, constraints):
     )
 
 
-def conic_prox(name, x):
-    """The y that minimises r(y) + ‖y − x‖²/(2·step), and r(y)."""
+def conic_prox(name, x, step=STEP):
+    """The y that minimises r(y) + Σ (y − x)²/(2·step), and r(y)."""
     y = cp.Variable(x.shape)
     penalty, constraints = ALL[name][2](y)
-    solve(STEP * penalty + cp.sum_squares(y - x) / 2, constraints)
+    solve(penalty + cp.sum_squares(cp.multiply(y - x, step**-0.5)) / 2, constraints)
     return y.value, penalty.value
 
 
@@ -218,6 +239,69 @@ def test_prox_and_value_agree_with_cvxpy(name, x64):
         expected, value = conic_prox(name, x[row])
         np.testing.assert_allclose(y[row], expected, atol=2e-5)
         assert values is None or values[row] == pytest.approx(value, abs=1e-4)
+
+
+def entry_steps(name, decades):
+    """Steps for sixty points, which differ by up to 10^decades from entry to entry."""
+    return STEP * 10 ** (
+        decades * np.random.default_rng(14).uniform(-0.5, 0.5, (60, *ALL[name][1]))
+    )
+
+
+@pytest.mark.parametrize("name", ALL)
+@pytest.mark.slow
+def test_prox_with_a_step_for_each_entry_agrees_with_cvxpy(name, x64):
+    x, steps = points(name, 1), entry_steps(name, 2)
+    y = batched(name, "prox")(x, steps)
+    values = batched(name, "value")(y)
+    for row in range(4):
+        expected, value = conic_prox(name, x[row], steps[row])
+        np.testing.assert_allclose(y[row], expected, atol=5e-4)  # cvxpy's accuracy on a cone
+        ours, theirs = (np.sum((z - x[row]) ** 2 / steps[row]) / 2 for z in (y[row], expected))
+        assert ours + values[row] == pytest.approx(theirs + value, rel=1e-7, abs=1e-7)
+    with jax.enable_x64(False):
+        single = batched(name, "prox")(x.astype(np.float32), steps.astype(np.float32))
+    assert np.all(lengths(single - y) < 3e-3 * lengths(x - y) + 1e-5)
+
+
+@pytest.mark.parametrize("name", TABLE)
+@pytest.mark.slow
+def test_a_stationary_point_stays_under_steps_as_unequal_as_adams(name):
+    """A coordinate without a gradient has a huge step, and a frozen one a step of 0."""
+    x = points(name, 1, np.float32)
+    y = apply(name, x)
+    slope = ((x - y) / STEP).reshape(60, -1)
+    steps = np.where(slope == 0, 1e6, 0.01 / np.maximum(np.abs(slope), 0.01)).astype(np.float32)
+    steps[::2, 0] = 0
+    moved = y + (steps * slope).reshape(y.shape)
+    found = batched(name, "prox")(moved, steps.reshape(y.shape))
+    assert np.isfinite(batched(name, "value")(found)).all()
+    np.testing.assert_allclose(found, y, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["Ball", "L1Ball", "Simplex", "CappedSimplex", "HalfSpace", "Affine", "GroupLasso"]
+)
+@pytest.mark.slow
+def test_the_weighted_prox_has_the_derivative_of_finite_differences(name, x64):
+    x, steps, weights = points(name, 10), entry_steps(name, 1), points(name, 12)
+    turn, stretch, at = points(name, 11), steps * points(name, 13), batched(name, "prox")
+    ends = [at(x + h * turn, steps + h * stretch) for h in (1e-6, -1e-6)]
+    gradient = jax.grad(lambda a, s, w: jnp.vdot(w, call(name, "prox", a, s)), (0, 1))
+    by_x, by_steps = compile_batch(gradient)(x, steps, weights)
+    expected = (weights * np.subtract(*ends)).sum(1) / 2e-6
+    np.testing.assert_allclose((by_x * turn + by_steps * stretch).sum(1), expected, atol=1e-4)
+
+
+def test_a_group_with_unequal_steps_meets_its_optimality_condition():
+    x, steps = np.array([2.0, 3.0]), np.array([0.2, 1.0])
+    y = np.asarray(prox.GroupLasso(1.0).prox(x, steps))
+    np.testing.assert_allclose((x - y) / steps, y / np.linalg.norm(y), atol=1e-5)
+
+
+def test_steps_of_another_shape_are_refused():
+    with pytest.raises(ValueError, match="shaped like the parameters"):
+        prox.Ball().prox(np.ones(3), np.ones(2))
 
 
 @pytest.mark.parametrize("name", TABLE)

@@ -205,6 +205,7 @@ class WrongSign(dj.L1):
         (changed(PlainPenalty, prox=lambda self, x, step: x / 2), "scale the penalty by step"),
         (changed(PlainPenalty, value=lambda self, x: x**2 / 2), "one number"),
         (WrongSign(0.5), "distance is not 0"),
+        (changed(PlainPenalty, weighted_prox=lambda self, x, steps: x / 2), "weighted_prox"),
     ],
 )
 def test_broken_regularizers_are_told_what_to_mend(regularizer, message):
