@@ -12,14 +12,13 @@ from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
 
 from depjax.base import Method, trees
 from depjax.base.axis import lift
-from depjax.base.checks import check_keywords, real, warn
+from depjax.base.checks import check_keywords, real
 from depjax.optim import states
 from depjax.optim.extras import example_update, extra_arguments
-from depjax.optim.noise import SaltedState, draws, salted
-from depjax.optim.pairing import check_pairing, is_optimizer, is_ours
-from depjax.optim.wrapper import init_unprojected, proximal_step
+from depjax.optim.noise import draws, salted
+from depjax.optim.pairing import is_optimizer, is_ours, paired_state, proximal_step
+from depjax.optim.wrapper import init_unprojected
 from depjax.problems import Problem
-from depjax.prox import Unconstrained
 
 _UNFIT = {
     optax.LookaheadState: "keeps a fast and a slow copy as its parameters, and a sweep has one",
@@ -33,6 +32,9 @@ class Gradient(Method):
     """Step along G(θ, x) with an optax optimizer, then apply the problem's regularizer:
 
         θ_{t+1} = prox(θ_t + update(G(θ_t, x_{t+1}))).
+
+    The prox is taken in the optimizer's own metric, as in `dj.proximal`. An optimizer that mixes
+    coordinates has none, and is refused unless the problem is free of sets and penalties.
 
     The optimizer is built under trace, so a float keyword, or a float inside a schedule, can be
     an `Axis` and never recompiles. An integer stays a Python integer, free to set a shape, unless
@@ -85,10 +87,7 @@ class Gradient(Method):
         for kind, reason in _UNFIT.items():
             if states.find(state, kind):
                 raise ValueError(f"this optimizer {reason}; write it as a dj.base.Method")
-        check_pairing(optimizer, problem.regularizer, params)
-        is_free = isinstance(problem.regularizer, Unconstrained)
-        if not is_free and states.find(state, optax.contrib.ScheduleFreeState):
-            warn("only the training point of a schedule-free optimizer is kept inside the set")
+        jax.eval_shape(lambda params: self.init(problem, params, None), params)
 
     def init(self, problem: Problem, params: PyTree, sample: PyTree) -> PyTree:
         optimizer = self._optimizer()
@@ -96,8 +95,9 @@ class Gradient(Method):
         if is_ours(optimizer):
             return state
         if draws(optimizer.init, params) or draws(example_update(optimizer), params, state, params):
-            return SaltedState.around(state)
-        return state
+            optimizer = salted(optimizer)
+            state = optimizer.init(params)
+        return paired_state(optimizer, problem.regularizer, state, params)
 
     def step(
         self, problem: Problem, key: PRNGKeyArray, params: PyTree, state: PyTree, sample: PyTree
@@ -115,7 +115,7 @@ class Gradient(Method):
     ) -> tuple[PyTree, PyTree]:
         """The step for a gradient computed elsewhere. `extra` goes to the optimizer's `update`."""
         optimizer = self._optimizer()
-        if states.find(state, SaltedState):
+        if states.find(state, states.SaltedState):
             optimizer = salted(optimizer)
         new, state = proximal_step(optimizer, problem.regularizer, gradient, state, params, **extra)
         return trees.like(new, params), state

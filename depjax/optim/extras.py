@@ -9,6 +9,11 @@ from jaxtyping import Array, PyTree
 from depjax.optim import states
 
 
+def takes_extras(optimizer: optax.GradientTransformation) -> bool:
+    """Whether its type says that its `update` accepts any keyword."""
+    return isinstance(optimizer, optax.GradientTransformationExtraArgs | optax.MultiSteps)
+
+
 def extra_arguments(
     optimizer: optax.GradientTransformation,
     state: PyTree,
@@ -21,8 +26,7 @@ def extra_arguments(
     Two optimizers of optax.contrib depart from the protocol: SAM accepts none of the three, and
     Sophia calls the loss `obj_fn`, a name that the line searches reject.
     """
-    takes_extras = isinstance(optimizer, optax.GradientTransformationExtraArgs | optax.MultiSteps)
-    if not takes_extras or states.find(state, optax.contrib.SAMState):
+    if not takes_extras(optimizer) or states.find(state, optax.contrib.SAMState):
         return {}
     extras = {"value": loss(params), "grad": gradient, "value_fn": loss}
     if states.find(state, optax.contrib.HutchinsonState):

@@ -7,7 +7,7 @@ same at every step, so an optimizer that uses one key twice still gets the same 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,28 +16,11 @@ from jax.extend.core import JaxprEqn
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from depjax.base import trees
+from depjax.optim.extras import takes_extras
 from depjax.optim.replaying import holds, replay, replayed, unchanged
+from depjax.optim.states import SaltedState
 
 _DRAWS = ("random_bits", "random_gamma")
-
-
-class SaltedState(NamedTuple):
-    """An optimizer's state, and the number that sets this seed's draws apart."""
-
-    inner: PyTree
-    salt: Array
-    """0 until `with_salt` has seen a key of the seed."""
-    is_first: Array
-
-    @classmethod
-    def around(cls, inner: PyTree) -> "SaltedState":
-        """The state before the first step."""
-        return cls(inner, jnp.zeros((), jnp.uint32), jnp.ones((), bool))
-
-    def with_salt(self, key: PRNGKeyArray) -> "SaltedState":
-        """This state with a salt from `key`, unless it has one."""
-        drawn = jax.random.bits(jax.random.fold_in(key, 2**31), dtype=jnp.uint32) | 1
-        return self._replace(salt=jnp.where(self.salt == 0, drawn, self.salt))
 
 
 def draws(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
@@ -46,7 +29,7 @@ def draws(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
     return any(holds(equation, _DRAWS) for equation in jaxpr.eqns)
 
 
-def salted(optimizer: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+def salted(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
     """`optimizer` with a `SaltedState`, whose salt enters every draw."""
 
     def update(
@@ -59,9 +42,12 @@ def salted(optimizer: optax.GradientTransformation) -> optax.GradientTransformat
         updates, inner = replayed(step, rule, gradient, inner, params)
         return updates, SaltedState(inner, state.salt, jnp.zeros((), bool))
 
-    return optax.GradientTransformationExtraArgs(
-        lambda params: SaltedState.around(optimizer.init(params)), update
-    )
+    def init(params: PyTree) -> SaltedState:
+        return SaltedState(optimizer.init(params), jnp.zeros((), jnp.uint32), jnp.ones((), bool))
+
+    if takes_extras(optimizer):
+        return optax.GradientTransformationExtraArgs(init, update)
+    return optax.GradientTransformation(init, update)
 
 
 def _with_salt(salt: Array, equation: JaxprEqn, operands: list[Array]) -> Sequence[Array]:

@@ -1,14 +1,28 @@
 """What an optimizer's state tells: its output point, its weights and its random keys."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
-from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from depjax.base import trees
-from depjax.optim.noise import SaltedState
 from depjax.optim.transformations import HeavyBallState, SGDState
+
+
+class SaltedState(NamedTuple):
+    """An optimizer's state, and the number that sets this seed's draws apart."""
+
+    inner: PyTree
+    salt: Array
+    """0 until `with_salt` has seen a key of the seed."""
+    is_first: Array
+
+    def with_salt(self, key: PRNGKeyArray) -> "SaltedState":
+        """This state with a salt from `key`, unless it has one."""
+        drawn = jax.random.bits(jax.random.fold_in(key, 2**31), dtype=jnp.uint32) | 1
+        return self._replace(salt=jnp.where(self.salt == 0, drawn, self.salt))
 
 
 def find(state: Any, *kinds: type) -> list[Any]:

@@ -3,36 +3,50 @@
 import contextvars
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import PyTree
 
-from depjax.base import Regularizer, trees
-from depjax.optim.pairing import check_pairing, read_prox_step, waits_for_params
+from depjax.base import trees
+from depjax.optim import states
+from depjax.optim.extras import example_update, takes_extras
+from depjax.optim.pairing import MetricState, is_free, is_optimizer, paired_state, proximal_step
 from depjax.prox import as_regularizer
-from depjax.prox.products import is_set
 
 _is_refused = contextvars.ContextVar("is_refused", default=False)
+
+# These take gradients that are not shaped like their parameters.
+_OUTSIDE = {
+    optax.LookaheadState: "optax.lookahead(dj.proximal(optimizer, regularizer), ...)",
+    optax.contrib.DifferentiallyPrivateAggregateState: (
+        "optax.chain(optax.contrib.differentially_private_aggregate(...), "
+        "dj.proximal(optimizer, regularizer))"
+    ),
+}
 
 
 def proximal(
     optimizer: optax.GradientTransformation, regularizer: Any
 ) -> optax.GradientTransformationExtraArgs:
-    """Follow each step u_t of `optimizer` by the regularizer's proximal map.
+    """Follow each step u_t of `optimizer` by the regularizer's prox, in the optimizer's metric.
 
-        θ_{t+1} = prox_{s_t·r}(θ_t + u_t)
+        θ_{t+1} = argmin_z r(z) + Σ_i (z_i − θ_{t,i} − u_{t,i})² / (2·D_{t,i})
 
-    For a set this is the projection of Algorithms 1 to 3, and for a penalty the method of section
-    3.4. A penalty needs s_t, the factor that multiplied the gradient, and reads it from the field
-    `prox_step` of the optimizer's state; without one it is refused. An optimizer that rescales
-    single coordinates, such as Adam, gets a warning on any set but a box, and so does a
-    pairing that could not be checked.
+    D_t holds the step of each coordinate, which is observed from the optimizer's update. With one
+    step for all coordinates, this is the projection of Algorithms 1 to 3 for a set, and the
+    method of section 3.4 for a penalty. For Adam, D_t is α_t/(√v_t + ε).
 
     The updates are θ_{t+1} − θ_t, so `optax.apply_updates` reaches θ_{t+1} only to rounding. A
     sweep assigns θ_{t+1} itself.
 
     Args:
-        optimizer: An optax transformation. Its state is the state of the result.
+        optimizer: An optax transformation. Its state is the state of the result. Where D_t
+            depends on a momentum, that state is in the field `inner`, beside the momentum's gain.
         regularizer: A set or a penalty.
+
+    Raises:
+        ValueError: From `init`, for an optimizer that mixes coordinates, such as L-BFGS.
 
     Examples:
         >>> import depjax as dj, optax
@@ -42,44 +56,52 @@ def proximal(
         1.0
     """
     regularizer = as_regularizer(regularizer)
-    if not (waits := waits_for_params(optimizer, regularizer)):
-        check_pairing(optimizer, regularizer)
-    optimizer = optax.with_extra_args_support(optimizer)
+    if not is_optimizer(optimizer):
+        raise TypeError(
+            "the optimizer must be an optax transformation, such as sgd(0.1); "
+            f"got {optimizer!r:.60}"
+        )
 
-    def init(params: PyTree) -> Any:
+    def init(params: PyTree) -> PyTree:
         if _is_refused.get():
             raise ValueError(
                 "a sweep applies the problem's regularizer itself; leave out dj.proximal, and give "
                 "the set or penalty to the Problem"
             )
-        if waits:
-            check_pairing(optimizer, regularizer, params)
-        return optimizer.init(params)
+        state = optimizer.init(params)
+        if is_free(regularizer):
+            return state
+        for kind, order in _OUTSIDE.items():
+            if states.find(state, kind):
+                raise ValueError(f"dj.proximal must go inside this optimizer; write {order}")
+        if takes_extras(optimizer):
+            try:
+                jax.eval_shape(example_update(optimizer), params, state, params)
+            except (TypeError, KeyError, ValueError):
+                # It needs arguments that only the caller has, so it is observed in `update`.
+                return _unobserved(state)
+        return paired_state(optimizer, regularizer, state, params)
 
-    def update(updates: PyTree, state: Any, params: PyTree = None, **extra_args: Any) -> Any:
+    def update(updates: PyTree, state: PyTree, params: PyTree = None, **extras: Any) -> PyTree:
         if params is None:
             raise ValueError("proximal needs the parameters: call update(grads, state, params)")
-        moved, state = proximal_step(optimizer, regularizer, updates, state, params, **extra_args)
+        extras = extras if takes_extras(optimizer) else {}
+        moved, state = proximal_step(optimizer, regularizer, updates, state, params, **extras)
         return trees.add_scaled(moved, -1, params), state
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def proximal_step(
-    optimizer: optax.GradientTransformation,
-    regularizer: Regularizer,
-    gradient: PyTree,
-    state: Any,
-    params: PyTree,
-    **extra_args: Any,
-) -> tuple[PyTree, Any]:
-    """The next parameters, exactly as the prox returns them, and the optimizer's new state."""
-    updates, state = optimizer.update(gradient, state, params, **extra_args)
-    step = 1.0 if is_set(regularizer) else read_prox_step(state, regularizer)
-    return regularizer.prox(trees.add_scaled(params, 1, updates), step), state
+def _unobserved(state: PyTree) -> MetricState:
+    """A state with room for a gain beside every leaf of floats."""
+    gains = (
+        jnp.zeros_like(leaf) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None
+        for leaf in jax.tree.leaves(state)
+    )
+    return MetricState(state, tuple(gains))
 
 
-def init_unprojected(optimizer: optax.GradientTransformation, params: PyTree) -> Any:
+def init_unprojected(optimizer: optax.GradientTransformation, params: PyTree) -> PyTree:
     """`optimizer.init(params)`, which fails if `proximal` is anywhere inside the optimizer."""
     token = _is_refused.set(True)
     try:

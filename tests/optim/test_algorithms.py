@@ -10,7 +10,6 @@ import depjax as dj
 from depjax.base.tracing import reads
 from depjax.optim import AlmostSure, InverseLinear, InversePower, InverseSqrtHorizon
 from depjax.optim.states import extrapolate, output_weight
-from depjax.optim.wrapper import proximal_step
 
 T = 200
 DATA = np.random.default_rng(0).normal(size=(T + 1, 5)) + np.array([2.0, -2.0, 0.0, 0.5, 1.0])
@@ -127,7 +126,8 @@ def test_float32_iterates_match_to_rounding(algorithm):
 def test_heavy_ball_is_optax_momentum_only_without_a_constraint():
     def path(optimizer, regularizer):
         def step(carry, x):
-            params, state = proximal_step(optimizer, regularizer, carry[0] - x, carry[1], carry[0])
+            updates, state = optimizer.update(carry[0] - x, carry[1], carry[0])
+            params = regularizer.project(carry[0] + updates)
             return (params, state), params
 
         return jax.lax.scan(step, (START, optimizer.init(START)), DATA)[1]
@@ -187,7 +187,8 @@ def test_adagrad_at_zero_and_at_overflow():
 
 def test_the_runner_gets_the_projection_itself():
     optimizer = dj.sgd(1.0)
-    params, _ = proximal_step(optimizer, dj.Box(-1, 0.1), 0.0, optimizer.init(3.0), 3.0)
+    problem = dj.Problem(lambda w, x: w * x, 0.0, dj.Box(-1, 0.1))
+    params, _ = dj.Gradient(optimizer).update(problem, 3.0, optimizer.init(3.0), 0.0)
     assert params == np.float32(0.1)
 
 
