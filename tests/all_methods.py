@@ -27,6 +27,7 @@ def every_method():
         "ReverseReplay": methods.ReverseReplay(sgd, 4, gap=1),
         "Averaged": methods.Averaged(sgd, start=20),
         "Romberg": methods.Romberg(methods.Averaged(sgd)),
+        "Local": methods.Local(sgd, period=3, corrected=True),
         "MCSAG": methods.MCSAG(RATES),
         "RMISO": methods.RMISO(curvature),
         "SRMM": methods.SRMM(curvature),
@@ -40,6 +41,8 @@ def sweep_of(method, seeds):
     if isinstance(method, methods.SMM):
         problem = dj.problems.DictionaryLearning(features=3, rank=2, l2=0.1)
         stream = dj.Refresh(np.random.default_rng(0).random((5, 3)), 4)
+    if isinstance(method, methods.Local):
+        stream = dj.streams.Parallel(stream, 3)
     measures = {"point": dj.theory.Parameters(), "f": dj.RandomIterate(dj.Objective())}
     result = dj.sweep(problem, stream, {"a": method}, measures, seeds=seeds, samples=300)
     return result["a"].to_dataset()

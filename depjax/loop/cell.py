@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from depjax.base import BlockStream, Law, Method, Stream, trees
 from depjax.base.measures import OutputRule, Reading, Run
@@ -13,10 +13,9 @@ from depjax.base.tracing import cached
 from depjax.loop.keys import Use
 from depjax.measures.outputs import Draw, Extrapolated
 from depjax.problems import Problem
-from depjax.streams import Batched
 from depjax.streams.finite.indexed import IndexedSample
 from depjax.streams.sampling import CHUNK, as_block_stream, chunk_noise
-from depjax.streams.wrappers import replicates, with_law
+from depjax.streams.wrappers import Stacked, replicates, samples_per_step, single_samples, with_law
 
 
 class Noise(NamedTuple):
@@ -80,12 +79,12 @@ class Cell(eqx.Module):
     @property
     def batch_size(self) -> int:
         """The samples that one step counts."""
-        return self.stream.n if isinstance(self.stream, Batched) else 1
+        return samples_per_step(self.stream)
 
     @property
     def source(self) -> Any:
         """The stream of single samples."""
-        return self.stream.stream if isinstance(self.stream, Batched) else self.stream
+        return single_samples(self.stream)
 
     @property
     def law_stream(self) -> Any:
@@ -94,7 +93,14 @@ class Cell(eqx.Module):
 
     @property
     def _step_problem(self) -> Problem:
-        return self.problem.batched() if isinstance(self.stream, Batched) else self.problem
+        problem, stream = self.problem, self.stream
+        while isinstance(stream, Stacked):
+            problem, stream = problem.batched(), stream.unstacked
+        return problem
+
+    def _step_costs(self, state: PyTree) -> dict[str, ArrayLike]:
+        spent = self.method.step_costs(state)
+        return self.stream.costs(spent) if isinstance(self.stream, Stacked) else spent
 
     @property
     def _step_stream(self) -> BlockStream:
@@ -116,7 +122,7 @@ class Cell(eqx.Module):
         problem = self._step_problem
         state = self.method.init(problem, params, example)
         point, zero = self.method.output(params, state), jnp.zeros((), jnp.float32)
-        costs = self.method.step_costs(state) if self.counts_costs else {}
+        costs = self._step_costs(state) if self.counts_costs else {}
         return Carry(
             params,
             stream_state,
@@ -166,7 +172,7 @@ class Cell(eqx.Module):
             )
             for name, rule in self.measures.items()
         }
-        spent = method.step_costs(state) if carry.costs else {}
+        spent = self._step_costs(state) if carry.costs else {}
         costs = {
             name: trees.add_exactly(*total, spent[name]) for name, total in carry.costs.items()
         }

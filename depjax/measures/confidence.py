@@ -61,7 +61,7 @@ class Interval(Measure):
                 f"{type(self).__name__} is an interval around the plain mean of the iterates; wrap "
                 "every method of the sweep in Averaged, once, and without power or half_life"
             )
-        return jnp.maximum(means[0].count, 0)
+        return jnp.max(means[0].count, initial=0)  # inside `Local`, each agent has the same count
 
 
 class BatchMeans(Interval):

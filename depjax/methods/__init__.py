@@ -13,6 +13,7 @@ __all__ = [
     "Averaged",
     "DataDrop",
     "Gradient",
+    "Local",
     "MiniBatch",
     "RandomizedBatching",
     "Replay",

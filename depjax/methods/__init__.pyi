@@ -4,6 +4,7 @@ from .batching import DataDrop as DataDrop
 from .batching import MiniBatch as MiniBatch
 from .batching import RandomizedBatching as RandomizedBatching
 from .gradient import Gradient as Gradient
+from .local import Local as Local
 from .replay import Replay as Replay
 from .replay import ReverseReplay as ReverseReplay
 from .romberg import Romberg as Romberg

@@ -26,9 +26,9 @@ from depjax.methods.plain import MethodLike, as_method
 from depjax.optim import states
 from depjax.optim.running import RunningMean
 from depjax.problems import Problem
-from depjax.streams import Batched
 from depjax.streams.finite.indexed import IndexedSample
 from depjax.streams.sampling import as_block_stream
+from depjax.streams.wrappers import samples_per_step
 
 _LATEST_START = 2_000_000_000
 
@@ -154,10 +154,8 @@ class Averaged(Forwarding):
         return state.inner
 
     def wrap_stream(self, stream: Stream) -> Stream:
-        wrapped = self.method.wrap_stream(stream)
-        return (
-            _Sized(as_block_stream(wrapped), stream.n) if isinstance(stream, Batched) else wrapped
-        )
+        wrapped, size = self.method.wrap_stream(stream), samples_per_step(stream)
+        return _Sized(as_block_stream(wrapped), size) if size > 1 else wrapped
 
 
 class _Batch(IndexedSample):

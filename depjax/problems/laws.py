@@ -11,8 +11,9 @@ from depjax.base.checks import is_abstract
 from depjax.base.protocols import StreamLike
 from depjax.base.tracing import reads
 from depjax.problems.problem import Problem
-from depjax.streams import Batched, Indexed, Reference
+from depjax.streams import Indexed, Reference
 from depjax.streams.sampling import offers
+from depjax.streams.wrappers import single_samples
 
 _SAME_WEIGHT = 1e-6
 """The relative difference up to which two weights are one: a user's may be rounded to float32."""
@@ -31,9 +32,10 @@ class TracedLaw(ValueError):
 
 def source_of(stream: StreamLike) -> Stream:
     """The stream inside any wrappers. A reference sample only approximates that stream's law."""
+    stream = single_samples(stream)
     is_sample = getattr(type(stream), "law", None) is Reference.law
-    if is_sample or isinstance(stream, Batched | Indexed):
-        return source_of(stream.stream)  # type: ignore[union-attr]
+    if is_sample or isinstance(stream, Indexed):
+        return source_of(stream.stream)  # type: ignore[attr-defined]
     return cast(Stream, stream)
 
 

@@ -16,6 +16,7 @@ __all__ = [
     "MetropolisWalk",
     "MotifChain",
     "NonBacktrackingWalk",
+    "Parallel",
     "PivotChain",
     "RandomWalk",
     "Recorded",

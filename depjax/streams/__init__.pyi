@@ -19,6 +19,7 @@ from .kernel import KernelChain as KernelChain
 from .motifs.chains import GlauberChain as GlauberChain
 from .motifs.chains import MotifChain as MotifChain
 from .motifs.chains import PivotChain as PivotChain
+from .parallel import Parallel as Parallel
 from .sampling import sample as sample
 from .wrappers import Batched as Batched
 from .wrappers import Reference as Reference

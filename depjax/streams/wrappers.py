@@ -1,14 +1,16 @@
 """Streams made from other streams."""
 
+import abc
 import math
 from typing import cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import Axis, BlockStream, Key, Law, Params, Sample, State, trees
+from depjax.base.axis import lift
 from depjax.base.checks import integer
 from depjax.base.protocols import StreamLike, StreamWithLaw
 from depjax.streams.sampling import as_block_stream, offers
@@ -17,7 +19,38 @@ RUNS, REPLICATES = 64, 8
 """A reference sample comes from so many independent runs, and is split so to show its error."""
 
 
-class Batched(BlockStream):
+class Stacked(BlockStream):
+    """A stream that emits several samples in one step, along a new first axis.
+
+    In a sweep the method sees their mean loss, while measures keep to single samples.
+    """
+
+    @property
+    @abc.abstractmethod
+    def unstacked(self) -> StreamLike:
+        """A stream with the same state and the same law, whose samples lack that axis."""
+
+    @property
+    @abc.abstractmethod
+    def samples_per_step(self) -> int:
+        """How many of a sweep's samples one step counts."""
+
+    def costs(self, spent: dict[str, ArrayLike]) -> dict[str, ArrayLike]:
+        """What a step costs, given what the method says that it spent."""
+        return spent
+
+
+def single_samples(stream: StreamLike) -> StreamLike:
+    """The stream of single samples behind any batches or agents."""
+    return single_samples(stream.unstacked) if isinstance(stream, Stacked) else stream
+
+
+def samples_per_step(stream: StreamLike) -> int:
+    """How many of a sweep's samples one step of any stream counts."""
+    return stream.samples_per_step if isinstance(stream, Stacked) else 1
+
+
+class Batched(Stacked):
     """Emit n consecutive samples in each step, stacked along a new first axis.
 
     A sweep counts such a step as n samples. The method sees the batch's mean loss, (1/n)·Σ ℓ(θ,
@@ -40,8 +73,19 @@ class Batched(BlockStream):
     def __init__(self, stream: StreamLike | Axis, n: int | Axis) -> None:
         if isinstance(stream, Batched):
             raise TypeError("this stream is batched already; batch its source once")
+        lift(lambda one: _refuse_agents("Batched", one), stream)
         self.stream = cast(StreamLike, stream)
         self.n = integer("n", n)
+
+    @property
+    def unstacked(self) -> StreamLike:
+        """The source of the samples."""
+        return self.stream
+
+    @property
+    def samples_per_step(self) -> int:
+        """The batch size."""
+        return self.n
 
     def init(self, key: Key) -> State:
         return self.stream.init(key)
@@ -97,6 +141,7 @@ class Reference(BlockStream):
     ) -> None:
         if isinstance(stream, Batched):
             raise TypeError("a law is over single samples; write Batched(Reference(stream), n)")
+        lift(lambda one: _refuse_agents("Reference", one), stream)
         self.stream = cast(StreamLike, stream)
         self.size = integer("size", size)
         self.burn_in = integer("burn_in", burn_in, at_least=0)
@@ -123,6 +168,14 @@ class Reference(BlockStream):
     def law(self, params: Params = None) -> tuple[Sample, Array]:
         """Return the reference sample, drawn at `params`, with equal weights."""
         return draw_reference(self, params)[0]
+
+
+def _refuse_agents(wrapper: str, stream: StreamLike) -> None:
+    if isinstance(stream, Stacked) and not isinstance(stream, Batched):
+        raise TypeError(
+            f"{wrapper} goes around the stream of each agent; write "
+            f"Parallel({wrapper}(stream, ...), n)"
+        )
 
 
 def with_law(stream: StreamLike) -> StreamWithLaw:

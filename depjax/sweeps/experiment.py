@@ -26,6 +26,7 @@ from depjax.methods.plain import MethodLike, as_method
 from depjax.problems import Problem
 from depjax.problems.problem import under_each
 from depjax.streams import Batched, Reference
+from depjax.streams.wrappers import samples_per_step
 
 MAX_SAMPLES = 2_000_000_000
 """The largest horizon. Counters are 32-bit integers, as optax's are."""
@@ -151,11 +152,12 @@ class Experiment:
     def check_values(self) -> None:
         """Let each method and measure refuse each combination of values, before anything runs."""
         cell = next(iter(self.cells.values()))
+        sizes = lift(samples_per_step, cell.stream)
         for label, own in self.cells.items():
             with _speaking_of(f"method {label!r}"):
                 for method, problem in self._combinations(own.method, cell.problem):
                     method.check(problem)
-                for method, size in self._combinations(own.method, lift(_batch_size, cell.stream)):
+                for method, size in self._combinations(own.method, sizes):
                     method.check_horizon(self.samples // size)
         for name, rules in cell.measures.items():
             with _speaking_of(f"measure {name!r}"):
@@ -182,10 +184,6 @@ def _positions(axes: Mapping[str, Axis]) -> Iterator[dict[str, int]]:
 def _can_stack(axis: Axis) -> bool:
     is_numeric = all(map(trees.is_traced, axis.values))
     return is_numeric and len({np.shape(value) for value in axis.values}) == 1
-
-
-def _batch_size(stream: Stream) -> int | Axis:
-    return stream.n if isinstance(stream, Batched) else 1
 
 
 @contextlib.contextmanager

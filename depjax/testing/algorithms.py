@@ -13,11 +13,12 @@ from depjax.base import Axis, Key, Method, Params, Sample, State, Stream, trees
 from depjax.base.protocols import StreamLike
 from depjax.loop.cell import Carry, Cell, Fed, Noise
 from depjax.loop.keys import seed_keys
-from depjax.methods import Gradient
+from depjax.methods import Gradient, Local
 from depjax.methods.plain import MethodLike, as_method
+from depjax.optim.states import find
 from depjax.problems import Problem
 from depjax.prox import Ball
-from depjax.streams import Refresh
+from depjax.streams import Parallel, Refresh
 from depjax.testing.contract import (
     STEPS,
     as_params,
@@ -147,6 +148,7 @@ def check_method(
         problem: The problem to run on. The default starts on the boundary of a ball, and its
             gradients lead out of the ball.
         stream: The stream to run on. By default it is a `Refresh` chain on the problem's `states`.
+            If the method has agents, each of them gets such a chain.
 
     Raises:
         AssertionError: A rule is broken. The message says what to change.
@@ -155,6 +157,7 @@ def check_method(
         >>> import depjax as dj
         >>> check_method(dj.Gradient(dj.sgd, learning_rate=0.1))
     """
+    is_default = stream is None
     if problem is None:
         problem = Problem(_distance, np.array([0.6, 0.8]), Ball(1.0), smoothness=1.0)
         stream = Refresh([[2.0, 3.0], [3.0, 1.0], [1.0, 2.0]], 2) if stream is None else stream
@@ -163,8 +166,15 @@ def check_method(
         if states is None:
             raise TypeError("this problem has no states to draw from; give a stream as well")
         stream = Refresh(states, relaxation_time=2)
-    for cell in variants((method, problem, stream)):
-        _check_method(*cell)
+    for one, own, source in variants((method, problem, stream)):
+        _check_method(one, own, _with_agents(source, one) if is_default else source)
+
+
+def _with_agents(stream: StreamLike, method: Method) -> StreamLike:
+    """A copy of the stream for each agent, if the method has agents."""
+    for local in find(method, Local):
+        return Parallel(stream, getattr(local.network, "size", 3))
+    return stream
 
 
 def _distance(params: jax.Array, sample: jax.Array) -> jax.Array:

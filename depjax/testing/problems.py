@@ -16,8 +16,8 @@ from depjax.base.checks import real, warn
 from depjax.base.tracing import reads
 from depjax.problems import Problem
 from depjax.prox import as_regularizer
-from depjax.streams import IID, Batched, Reference
-from depjax.streams.wrappers import with_law
+from depjax.streams import IID, Reference
+from depjax.streams.wrappers import single_samples, with_law
 from depjax.testing.contract import (
     as_params,
     both_ways,
@@ -172,8 +172,7 @@ def check_problem(problem: Problem, stream: Any = None) -> None:
         if source is None and not hasattr(one, "states"):
             raise TypeError("this problem has no states to draw from; give a stream as well")
         source = IID(one.states) if source is None else source  # type: ignore[attr-defined]
-        source = source.stream if isinstance(source, Batched) else source
-        _check_problem(one, with_law(source))
+        _check_problem(one, with_law(single_samples(source)))
 
 
 def _check_problem(problem: Problem, stream: Any) -> None:

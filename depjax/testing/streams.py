@@ -13,8 +13,9 @@ from jaxtyping import Array, PyTree
 from depjax.base import Axis, Params, Sample, State, trees
 from depjax.base.checks import integer, real
 from depjax.base.protocols import FiniteStream, StreamLike, StreamWithLaw
-from depjax.streams import Batched, Reference
+from depjax.streams import Reference
 from depjax.streams.sampling import as_block_stream, offers
+from depjax.streams.wrappers import single_samples
 from depjax.testing.contract import (
     STEPS,
     as_params,
@@ -81,7 +82,8 @@ def check_stream(
     tolerance = real("tolerance", tolerance, at_least=0)
     params = None if params is None else as_params(params)
     for cell in variants(stream):
-        while isinstance(cell, Batched | Reference):
+        cell = single_samples(cell)
+        while isinstance(cell, Reference):
             cell = cell.stream
         stepping = "noise(key, n)" if hasattr(cell, "advance") else "step(key, state, params)"
         expect_methods(cell, "init(key)", stepping)

@@ -10,6 +10,7 @@ __all__ = [
     "BestCheckpoint",
     "Constants",
     "Diagnosis",
+    "Disagreement",
     "Distance",
     "Extrapolated",
     "GradientMapping",

@@ -10,6 +10,7 @@ from .bounds import state_dependent_bound as state_dependent_bound
 from .constants import Constants as Constants
 from .measures import BatchMeans as BatchMeans
 from .measures import BestCheckpoint as BestCheckpoint
+from .measures import Disagreement as Disagreement
 from .measures import Distance as Distance
 from .measures import Extrapolated as Extrapolated
 from .measures import GradientMapping as GradientMapping

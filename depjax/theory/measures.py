@@ -5,6 +5,7 @@ the loop.
 """
 
 from depjax.base.measures import Maximize as Maximize
+from depjax.measures.agents import Disagreement as Disagreement
 from depjax.measures.confidence import BatchMeans as BatchMeans
 from depjax.measures.confidence import RandomScaling as RandomScaling
 from depjax.measures.errors import Distance as Distance

@@ -117,6 +117,12 @@ def batched(m):
     return average @ means, average @ products @ average.T
 
 
+def parallel(m):
+    """The mean of two independent chains."""
+    (a, aa), (b, bb) = finite(refresh(m), VALUES, UNIFORM), finite(refresh(4), 2 * VALUES, UNIFORM)
+    return (a + b) / 2, (aa + bb + np.outer(a, b) + np.outer(b, a)) / 4
+
+
 def motif(kind, node):
     """From the enumerated kernel, which test_motifs.py checks against its definition."""
     chain = kind(KITE, k=3)
@@ -258,6 +264,11 @@ STREAMS = {
     "PivotChain": (WALKS, lambda node: motif(dj.PivotChain, node)),
     "GlauberChain": (WALKS, lambda node: motif(dj.GlauberChain, node)),
     "Batched": (f"{INNER}; n = 3", batched),
+    "Parallel": (
+        f'stream = [{{ use = "Refresh", {ON_VALUES}, relaxation_time = {axis([1, 8])} }}, '
+        '{ use = "Refresh", values = [0.0, 2.0, 6.0], relaxation_time = 4 }]',
+        parallel,
+    ),
     "Reference": (f"{INNER}; size = 64", lambda m: finite(refresh(m), VALUES, UNIFORM)),
     "Indexed": (INNER, lambda m: finite(refresh(m), VALUES + 2 * np.arange(3) + 3 / 3, UNIFORM)),
 }

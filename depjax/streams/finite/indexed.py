@@ -10,7 +10,7 @@ from depjax.base.axis import lift
 from depjax.base.protocols import FiniteStream, StreamLike
 from depjax.base.tracing import reads
 from depjax.streams.sampling import as_block_stream, offers
-from depjax.streams.wrappers import Batched, Reference
+from depjax.streams.wrappers import Batched, Reference, Stacked
 
 
 class IndexedSample(eqx.Module):
@@ -67,6 +67,11 @@ class Indexed(BlockStream):
 def _finite(stream: StreamLike) -> StreamLike:
     if isinstance(stream, Batched):
         raise TypeError("a method with a table per state takes single samples; remove Batched")
+    if isinstance(stream, Stacked):
+        raise TypeError(
+            "a method with a table per state follows one chain; wrap it in dj.methods.Local, which "
+            "gives each agent a table"
+        )
     if not (offers(stream, "index") and offers(stream, "law")):
         name = type(stream.stream if isinstance(stream, Reference) else stream).__name__
         raise TypeError(

@@ -1,0 +1,147 @@
+"""The streams of many agents, stacked so that one `vmap` runs all those of one shape."""
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from depjax.base import Axis, Horizon, trees
+from depjax.base.axis import find_axes, placeholders, select
+from depjax.base.protocols import StreamLike
+from depjax.base.tracing import reads
+
+_relaxation_times: dict[int, float | None] = {}
+"""By the identity of a group. Each takes an eigenvalue problem an agent, and every sweep asks."""
+
+
+class Group(eqx.Module):
+    """Agents whose streams differ only in their numbers.
+
+    Attributes:
+        stream: Their common stream. A leaf in which they differ has a first axis over the agents.
+        members: The position of each agent among all.
+        is_stacked: For each leaf of `stream`, whether it has that axis.
+    """
+
+    stream: StreamLike
+    members: np.ndarray
+    is_stacked: tuple[bool, ...] = eqx.field(static=True)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def map(self, function: Callable[..., PyTree], *rows: PyTree, axis: int = 0) -> PyTree:
+        """`function(stream, *row)` for each agent, with the results stacked along `axis`."""
+
+        def of_agent(own: list[PyTree], *row: PyTree) -> PyTree:
+            return function(self._with(own), *row)
+
+        return jax.vmap(of_agent, out_axes=axis, axis_size=len(self))(self._own(), *rows)
+
+    def agent(self, row: int) -> StreamLike:
+        """The stream of one agent."""
+        own = [leaf[row] for leaf in self._own()]
+        return self._with([x.item() if isinstance(x, np.float64) else x for x in own])
+
+    def distinct(self) -> list[StreamLike]:
+        """The stream of each agent, or only one stream if the agents are alike."""
+        return [self.agent(row) for row in range(len(self) if any(self.is_stacked) else 1)]
+
+    def pooled(self, table_of: Callable[[StreamLike], PyTree]) -> PyTree:
+        """The agents' tables of `(samples, weights)` as one, whose weights add up to their number.
+
+        Agents that weigh the same rows differently do not repeat those rows.
+        """
+        first = self.agent(0)
+        if not any(self.is_stacked):
+            samples, weights = table_of(first)
+            return samples, len(self) * weights
+        own = [leaf[0] for leaf in self._own()]
+        if not reads(lambda own: table_of(self._with(own))[0], own):
+            return table_of(first)[0], self.map(lambda one: table_of(one)[1]).sum(axis=0)
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), self.map(table_of))
+
+    def _own(self) -> list[PyTree]:
+        leaves = zip(jax.tree.leaves(self.stream), self.is_stacked, strict=True)
+        return [leaf for leaf, is_stacked in leaves if is_stacked]
+
+    def _with(self, own: Sequence[PyTree]) -> StreamLike:
+        (leaves, structure), remaining = jax.tree.flatten(self.stream), iter(own)
+        pairs = zip(leaves, self.is_stacked, strict=True)
+        return structure.unflatten(next(remaining) if stacked else x for x, stacked in pairs)
+
+
+def relaxation_time(group: Group, view: Callable[[StreamLike], StreamLike]) -> float | None:
+    """The longest of the agents, or None unless each of them states one."""
+    if id(group) not in _relaxation_times:
+        times = [getattr(view(stream), "relaxation_time", None) for stream in group.distinct()]
+        is_known = all(time is not None for time in times)
+        _relaxation_times[id(group)] = max(map(float, times)) if is_known else None  # type: ignore[arg-type]
+        weakref.finalize(group, _relaxation_times.pop, id(group), None)
+    return _relaxation_times[id(group)]
+
+
+def copies_of(stream: StreamLike, count: int) -> tuple[Group, ...]:
+    """The one group of agents that are alike."""
+    is_stacked = (False,) * len(jax.tree.leaves(stream))
+    return (Group(stream, np.arange(count, dtype=np.int32), is_stacked),)
+
+
+def grouped(streams: Sequence[StreamLike]) -> tuple[Group, ...]:
+    """The agents, sorted into as few groups as their shapes allow."""
+    kinds: dict[Hashable, list[int]] = {}
+    for position, stream in enumerate(streams):
+        leaves, structure = jax.tree.flatten(stream)
+        kinds.setdefault((structure, *map(_kind_of, leaves)), []).append(position)
+    return tuple(_group([streams[i] for i in members], members) for members in kinds.values())
+
+
+def over_looped_axes(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """`function(*arguments)` for each value of the axes that change a shape, as nested axes."""
+    for axis, is_static in placeholders(arguments):
+        if isinstance(axis, Axis) and (is_static or _kind_of(axis) is None):
+            return _along(axis, lambda *one: over_looped_axes(function, *one), arguments)
+    return function(*arguments)
+
+
+def _along(axis: Axis, function: Callable[..., PyTree], arguments: Sequence[PyTree]) -> Axis:
+    found = (function(*select(arguments, {axis.name: i})) for i in range(len(axis)))
+    return axis.map(lambda _: next(found))
+
+
+def _kind_of(leaf: object) -> Hashable:
+    """Equal for leaves that can be stacked. It is None for an axis whose own values cannot be."""
+    if isinstance(leaf, Axis):
+        kinds = set(map(_kind_of, leaf.values))
+        return kinds.pop() if len(kinds) == 1 and all(map(trees.is_traced, leaf.values)) else None
+    if trees.is_traced(leaf):
+        return np.shape(leaf), getattr(leaf, "dtype", np.dtype(float))  # type: ignore[arg-type]
+    return (type(leaf), leaf) if isinstance(leaf, int | str | Horizon) else id(leaf)
+
+
+def _group(streams: Sequence[StreamLike], members: Sequence[int]) -> Group:
+    columns = list(zip(*map(jax.tree.leaves, streams), strict=True))
+    is_stacked = tuple(not all(_are_equal(first, x) for x in rest) for first, *rest in columns)
+    pairs = zip(columns, is_stacked, strict=True)
+    leaves = [_stacked(*column) if stacked else column[0] for column, stacked in pairs]
+    stream = jax.tree.unflatten(jax.tree.structure(streams[0]), leaves)
+    return Group(stream, np.array(members, np.int32), is_stacked)
+
+
+def _are_equal(a: object, b: object) -> bool:
+    """For two leaves of one kind."""
+    if a is b:
+        return True
+    if isinstance(a, Axis | jax.Array) or isinstance(b, Axis | jax.Array):
+        return False
+    return not trees.is_traced(a) or np.array_equal(a, b)  # type: ignore[arg-type]
+
+
+def _stacked(*leaves: PyTree) -> PyTree:
+    for axis in find_axes(leaves).values():
+        return _along(axis, _stacked, leaves)
+    return (jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np).stack(leaves)
