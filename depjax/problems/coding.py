@@ -69,13 +69,12 @@ class Coder(eqx.Module):
             codes = self._first_order(scaled, rows, 1e-5)
             size = min(len(rows), NEWTON_ROWS)
 
-            def split(x: Array) -> Array:
-                return jnp.pad(x, ((0, -len(x) % size), (0, 0))).reshape(-1, size, x.shape[1])
-
-            newton = jax.vmap(lambda row, code: self._newton(scaled, row, code))
-            codes, residuals = jax.lax.map(lambda x: newton(*x), (split(rows), split(codes)))
-            codes = codes.reshape(-1, atoms.shape[1])[: len(rows)]
-            return codes / scaled.norms[None], residuals.ravel()[: len(rows)]
+            # A shorter last batch would compile Newton's method a second time.
+            padded = [jnp.pad(x, ((0, -len(x) % size), (0, 0))) for x in (rows, codes)]
+            codes, residuals = jax.lax.map(
+                lambda pair: self._newton(scaled, *pair), padded, batch_size=size
+            )
+            return codes[: len(rows)] / scaled.norms[None], residuals[: len(rows)]
 
     def _scale(self, atoms: Array) -> _Scaled:
         gram = transposed(atoms) @ atoms

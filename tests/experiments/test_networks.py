@@ -15,7 +15,6 @@ from depjax.base.axis import cells
 from depjax.config import load_config
 from depjax.experiments import denoising, figure1, networks
 from depjax.experiments.subgraphs import replayed, tune_then_time, tuned_runs
-from depjax.io import datasets
 from depjax.loop.keys import Use, seed_keys
 
 GRAPH = random_graph(30, 90)
@@ -97,7 +96,7 @@ def test_a_replayed_run_is_a_stretch_of_the_record_and_the_law_is_the_chains():
 
 def test_without_the_data_a_figure_says_so(tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("DEPJAX_DATA", raising=False)
-    monkeypatch.setattr(datasets, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("pooch.os_cache", lambda project: tmp_path)
     axis = networks.load_networks(["Caltech36"])
     assert "depjax fetch facebook100" in capsys.readouterr().out
     assert axis.values[0].num_nodes == pytest.approx(769, rel=0.05)

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse
+import scipy.sparse.linalg
 from small_graphs import KITE, LINE, assert_frequencies, quick_compilation  # noqa: F401
 
 import depjax as dj
 from depjax.streams import MetropolisWalk, RandomWalk
-from depjax.streams.finite import powers, stationary
+from depjax.streams.finite.alias import AliasTable
 
 LARGE = 100_000
 
@@ -84,35 +85,40 @@ def test_a_one_way_ring_of_many_states_stays_longest_where_it_is_slowest():
     np.testing.assert_allclose(chain.stationary(), 1 / rates / np.sum(1 / rates), rtol=1e-11)
 
 
-def test_a_grid_with_a_drift_is_solved_by_factoring(monkeypatch):
-    monkeypatch.setattr(stationary, "_DENSE", 0)
-    rng, states = np.random.default_rng(0), np.arange(1600)
-    matrix = hops(1600, [(states + step, rng.uniform(0.1, 1, 1600)) for step in (1, -1, 40, -40)])
-    law = dj.MarkovChain(matrix).stationary()
-    system = np.eye(1600) - matrix.toarray() + 1
-    np.testing.assert_allclose(law, np.linalg.solve(system.T, np.ones(1600)), rtol=1e-7)
+def test_a_large_grid_with_a_drift_agrees_with_a_direct_solve():
+    side = 120
+    rng, n = np.random.default_rng(0), side**2
+    states = np.arange(n)
+    matrix = hops(n, [(states + step, rng.uniform(0.1, 1, n)) for step in (1, -1, side, -side)])
+    balance = (scipy.sparse.eye_array(n) - matrix).T.tocsc()
+    relative = scipy.sparse.linalg.spsolve(balance[1:, 1:], -balance[1:, [0]].toarray())
+    expected = np.append(1, relative) / (1 + relative.sum())
+    np.testing.assert_allclose(dj.MarkovChain(matrix).stationary(), expected, rtol=1e-7)
 
 
-def test_a_large_chain_that_nearly_falls_apart_is_refused_rather_than_guessed(monkeypatch):
-    monkeypatch.setattr(stationary, "_DENSE", 0)
-    matrix = scipy.linalg.block_diag(random_matrix(50, 0), random_matrix(50, 1))
-    matrix[0, 50], matrix[51, 1] = 1e-17, 3e-17
+def test_a_large_chain_that_nearly_falls_apart_is_refused_rather_than_guessed():
+    halves = [random_matrix(1030, seed, density=0.05) for seed in (0, 1)]
+    matrix = scipy.linalg.block_diag(*halves)
+    matrix[0, 1030], matrix[1031, 1] = 1e-17, 3e-17
     with pytest.raises(ValueError, match="too nearly so"):
         dj.MarkovChain(matrix).stationary()
 
 
-@pytest.mark.parametrize("dense_up_to", [2048, 0])
-def test_delta_and_the_mixing_time_agree_with_matrix_powers(dense_up_to, monkeypatch):
-    monkeypatch.setattr(powers, "_DENSE", dense_up_to)
+@pytest.mark.parametrize("transient", [0, 2048])
+def test_delta_and_the_mixing_time_agree_with_matrix_powers(transient):
+    """States that no run returns to make the chain large, and change no answer for the others."""
     matrix = random_matrix(60, 1, density=0.02)
-    chain, expected = dj.MarkovChain(matrix), [delta_by_powers(matrix, lag) for lag in range(400)]
+    expected = [delta_by_powers(matrix, lag) for lag in range(400)]
+    whole = np.pad(matrix, (0, transient))
+    whole[60:, 0] = 1
+    chain, starts = dj.MarkovChain(whole), range(60) if transient else None
     for lag in (0, 1, 2, 7, 64, 101):
-        assert chain.delta(lag) == pytest.approx(expected[lag], abs=1e-12)
+        assert chain.delta(lag, starts) == pytest.approx(expected[lag], abs=1e-12)
     for eps in (1.0, 0.9, 0.25, 1e-3):
-        assert chain.mixing_time(eps) == next(k for k, d in enumerate(expected) if d <= eps)
-    assert chain.mixing_time(chain.delta(37)) == 37
-    row = np.linalg.matrix_power(matrix, 9)[5]
-    assert chain.delta(9, starts=[5]) == pytest.approx(np.abs(row - chain.stationary()).sum() / 2)
+        assert chain.mixing_time(eps, starts) == next(k for k, d in enumerate(expected) if d <= eps)
+    assert chain.mixing_time(chain.delta(37, starts), starts) == 37
+    away = np.linalg.matrix_power(matrix, 9)[5] - chain.stationary()[:60]
+    assert chain.delta(9, starts=[5]) == pytest.approx(np.abs(away).sum() / 2)
 
 
 def test_the_smallest_tolerance_is_above_the_rounding_error():
@@ -154,10 +160,12 @@ def test_a_reducible_chain_needs_its_law_named():
     assert (named.delta(5), named.mixing_time()) == (0.75, math.inf)
 
 
-def exact_probabilities(table, law, n):
-    """The share of all 2⁶⁴ inputs for which an alias table gives each outcome."""
+def exact_probabilities(matrix, law):
+    """The share of all 2⁶⁴ inputs for which the alias table of a row gives each outcome."""
+    sparse = scipy.sparse.csr_array(matrix)
+    table = AliasTable(sparse.indptr, sparse.indices, sparse.data)
     first, mask = table.rows[law].tolist()
-    counts = [0] * n
+    counts = [0] * sparse.shape[1]
     for high, low, own, alias in table.slots[first : first + mask + 1].tolist():
         counts[own] += high * 2**32 + low
         counts[alias] += 2**64 - (high * 2**32 + low)
@@ -167,9 +175,9 @@ def exact_probabilities(table, law, n):
 @pytest.mark.parametrize("spread", [0, 1, 12])
 def test_the_sampler_meets_every_probability_however_small(spread):
     matrix = random_matrix(70, 3, density=np.linspace(0, 1, 70)[:, None], spread=spread)
-    chain = dj.MarkovChain(matrix)
-    for law, expected in enumerate([*matrix, chain.stationary()]):
-        found = exact_probabilities(chain.transition._table, law, 70)
+    laws = np.vstack([matrix, dj.MarkovChain(matrix).stationary()])
+    for law, expected in enumerate(laws):
+        found = exact_probabilities(laws, law)
         np.testing.assert_allclose(found, expected, rtol=1e-11, atol=2.0**-64)
         assert not found[expected == 0].any()
 
@@ -188,8 +196,7 @@ def one_step(chain, words):
 
 
 def test_a_probability_of_1e_minus_10_is_not_rounded_to_the_grid_of_a_float32_uniform():
-    chain = dj.MarkovChain([[1, 1e-10], [1, 0]])
-    assert exact_probabilities(chain.transition._table, 0, 2)[1] == pytest.approx(1e-10, abs=1e-18)
+    assert exact_probabilities([[1 - 1e-10, 1e-10]], 0)[1] == pytest.approx(1e-10, abs=1e-18)
 
 
 @pytest.mark.parametrize("key", [jax.random.key, jax.random.PRNGKey])

@@ -1,5 +1,7 @@
 """The tables behind the motif chains: edge lookup, alias tables and walk counts."""
 
+from types import SimpleNamespace
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -11,7 +13,6 @@ from small_graphs import (
 )
 
 import depjax as dj
-from depjax.streams.motifs import walks as motif_walks
 from depjax.streams.motifs.edges import BitTable, CuckooTable, EdgeTable, edge_table
 from depjax.streams.motifs.enumeration import watch
 from depjax.streams.motifs.walks import WalkSampler, alias_tables
@@ -61,10 +62,9 @@ def test_alias_tables_hold_each_segments_law():
 
 
 @pytest.mark.parametrize(("rows", "width"), [(2**23, 1), (0, 4)])
-def test_every_move_of_a_long_walk_has_the_uniform_walks_law(monkeypatch, rows, width):
-    monkeypatch.setattr(motif_walks, "TABLE_ROWS", rows)
+def test_every_move_of_a_long_walk_has_the_uniform_walks_law(rows, width):
     graph, k = random_graph(16, 40), 9
-    sampler = WalkSampler(graph, k, True)
+    sampler = WalkSampler(graph, k, True, table_rows=rows)
     assert sampler.width == width < graph.degrees.max() / 2
     walks = np.asarray(draw(sampler, jax.random.key(0), 50_000))
     adjacency = graph.adjacency().toarray().astype(float)
@@ -74,20 +74,18 @@ def test_every_move_of_a_long_walk_has_the_uniform_walks_law(monkeypatch, rows, 
         assert_frequencies(seen, np.outer(counts[i], counts[k - 2 - i]) * adjacency)
 
 
-def test_walk_counts_beyond_the_range_of_float32(monkeypatch):
+def test_walk_counts_beyond_the_range_of_float32():
     """Far along a whisker, a node has 1e-45 times as many walks as a node of the clique."""
-    monkeypatch.setattr(motif_walks, "TABLE_ROWS", 0)
     whisker = [(i, i + 1) for i in range(99, 140)]
     graph = dj.Graph.from_edges([*zip(*np.triu_indices(100, 1), strict=True), *whisker])
-    walks = np.asarray(draw(WalkSampler(graph, 30, True), jax.random.key(0), 4000, 138))
+    walks = np.asarray(draw(WalkSampler(graph, 30, True, 0), jax.random.key(0), 4000, 138))
     counts = np.linalg.matrix_power(graph.adjacency().toarray().astype(float), 28).sum(1)
     assert_frequencies(np.bincount(walks[1], minlength=140)[[137, 139]], counts[[137, 139]])
 
 
-def test_tables_take_memory_in_proportion_to_edges_plus_k_nodes(monkeypatch):
-    monkeypatch.setattr(motif_walks, "TABLE_ROWS", 0)
+def test_tables_take_memory_in_proportion_to_edges_plus_k_nodes():
     graph = random_graph(2000, 100_000)
-    size = sum(leaf.nbytes for leaf in jax.tree.leaves(WalkSampler(graph, 64, True)))
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(WalkSampler(graph, 64, True, 0)))
     assert size <= 40 * graph.num_edges + 12 * 64 * graph.num_nodes
 
 
@@ -102,7 +100,8 @@ def test_giving_up_on_long_excursions_keeps_a_reversible_law():
     np.testing.assert_allclose(weights.sum(1)[:3] @ expected, weights.sum(1)[:3])
 
 
-def test_a_hash_table_that_never_fits_gives_up(monkeypatch):
-    monkeypatch.setattr("depjax.streams.motifs.edges._insert", lambda choices, size: None)
+def test_a_hash_table_that_never_fits_gives_up():
+    """An edge has two places, so three copies of one edge fit no table."""
+    thrice = SimpleNamespace(num_nodes=2, num_edges=3, degrees=[3, 3], indices=np.repeat([1, 0], 3))
     with pytest.raises(RuntimeError, match="fit no hash table"):
-        CuckooTable(dj.Graph.from_edges([(0, 1)]))
+        CuckooTable(thrice)

@@ -9,7 +9,6 @@ import scipy.sparse
 
 import depjax as dj
 from depjax.streams import AutoRegressive, ScaleMixture, SlowingChain
-from depjax.streams.finite import spectrum
 from depjax.theory import diagnose, required_lag, spectral_gap
 
 SIGNS = [-1.0, 1.0]
@@ -42,26 +41,33 @@ CHAINS = {
 }
 
 
-@pytest.mark.parametrize("dense_up_to", [1024, 0])
+def enlarged(matrix):
+    """Split each state into equal copies, until the chain is too large for the dense solver.
+
+    The eigenvalues stay as they are, and the new ones are 0.
+    """
+    copies = 1024 // len(matrix) + 1
+    return np.kron(matrix, np.full((copies, copies), 1 / copies))
+
+
+@pytest.mark.parametrize("resize", [np.asarray, enlarged])
 @pytest.mark.parametrize("name", CHAINS)
-def test_the_gap_agrees_with_all_eigenvalues(name, dense_up_to, monkeypatch):
-    monkeypatch.setattr(spectrum, "_DENSE", dense_up_to)
+def test_the_gap_agrees_with_all_eigenvalues(name, resize):
     expected = 1 - np.sort(np.abs(np.linalg.eigvals(CHAINS[name])))[-2]
-    assert spectral_gap(CHAINS[name]) == pytest.approx(expected, rel=1e-8, abs=2e-14)
+    assert spectral_gap(resize(CHAINS[name])) == pytest.approx(expected, rel=1e-8, abs=2e-14)
 
 
 @pytest.mark.parametrize(("groups", "stay"), [(2, 0.9), (20, 0.7)])
-def test_the_sparse_solver_ranks_eigenvalues_by_the_lazy_chain_not_by_its_jumps(
-    groups, stay, monkeypatch
-):
+def test_the_sparse_solver_ranks_eigenvalues_by_the_lazy_chain_not_by_its_jumps(groups, stay):
     """The jumps are periodic, so their eigenvalues tie in size where those of P do not."""
-    monkeypatch.setattr(spectrum, "_DENSE", 0)
     pattern = np.kron(np.roll(np.eye(groups), 1, axis=1), np.ones((240 // groups,) * 2))
     for noise in np.random.default_rng(0).random((4, 240, 240)) ** 8:
         weights = pattern * (noise + noise.T)
-        matrix = stay * np.eye(240) + (1 - stay) * weights / weights.sum(axis=1, keepdims=True)
-        expected = 1 - np.sort(np.abs(np.linalg.eigvals(matrix)))[-2]
-        assert spectral_gap(matrix) == pytest.approx(expected)
+        jumps = weights / weights.sum(axis=1, keepdims=True)
+        eigenvalues = stay + (1 - stay) * np.append(np.linalg.eigvals(jumps), 0)
+        large = enlarged(jumps)
+        gap = spectral_gap(stay * np.eye(len(large)) + (1 - stay) * large)
+        assert gap == pytest.approx(1 - np.sort(np.abs(eigenvalues))[-2])
 
 
 @pytest.mark.parametrize(
@@ -185,10 +191,12 @@ def test_a_drift_does_not_spoil_the_gap():
 @pytest.mark.parametrize("n", [4, 6, 10, 20, 60, 1100])
 @pytest.mark.parametrize("laziness", [0.0, 0.5, 0.999])
 def test_a_sensitive_gap_is_right_or_refused(n, laziness):
-    gap = spectrum.absolute_gap(
-        scipy.sparse.csr_array(laziness * np.eye(n) + (1 - laziness) * streak(n))
-    )
-    assert gap is None or gap == pytest.approx(1 - laziness, rel=2e-3)
+    try:
+        gap = spectral_gap(laziness * np.eye(n) + (1 - laziness) * streak(n))
+    except ValueError as error:
+        assert "cannot be resolved" in str(error)
+    else:
+        assert gap == pytest.approx(1 - laziness, rel=2e-3)
 
 
 @pytest.mark.parametrize("matrix", [streak(60), queue(1100)], ids=["streak", "long queue"])

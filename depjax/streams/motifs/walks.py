@@ -1,5 +1,6 @@
 """Drawing k-walks exactly, in a time that does not depend on the degrees."""
 
+import math
 from collections.abc import Iterator
 
 import equinox as eqx
@@ -51,14 +52,14 @@ class WalkSampler(eqx.Module):
     k: int = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
-    def __init__(self, graph: Graph, k: int, exact: bool) -> None:
+    def __init__(self, graph: Graph, k: int, exact: bool, table_rows: int = TABLE_ROWS) -> None:
         self.indptr = graph.indptr.astype(np.int32, copy=False)
         self.indices = graph.indices.astype(np.int32, copy=False)
         self.k = k
         levels = k - 2 if exact else 0
-        excess = -(-levels * len(self.indices) // max(TABLE_ROWS, 2 * len(self.indices)))
+        excess = math.ceil(levels * len(self.indices) / max(table_rows, 2 * len(self.indices)))
         self.width = 2 ** max(excess - 1, 0).bit_length()
-        sizes = -(-graph.degrees // self.width)
+        sizes = (graph.degrees + self.width - 1) // self.width
         self.group_ptr = np.append(0, np.cumsum(sizes)).astype(np.int32)
         starts = np.repeat(self.indptr[:-1] - self.width * self.group_ptr[:-1].astype(int), sizes)
         starts += self.width * np.arange(len(starts))
