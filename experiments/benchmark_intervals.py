@@ -95,7 +95,7 @@ def means() -> analysis.Table:
         rivals = {"Student": student, "bootstrap-t": bootstrap} if truth < np.inf else {}
         for name, interval in ({"ours": ours} | rivals).items():
             cells = [mean_cell(interval, runs, truth) for runs in samples]
-            rows.append([shape * (interval is ours), name, *cells])
+            rows.append([shape if interval is ours else "", name, *cells])
     return analysis.Table(["Values", "Interval", *map(str, SEEDS)], rows)
 
 

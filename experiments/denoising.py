@@ -140,7 +140,8 @@ def table(results: dict[str, xr.Dataset]) -> analysis.Table:
             one, learned = result.sel(score=label), result["auc"].sel(score=LEARNED)
             paired = analysis.format_estimate(analysis.compare(one["auc"], learned), ".3f")
             found = spread(one["found"].sel(flagged=0.1, method="nearest"))
-            rows.append([noise, label, spread(one["auc"]), paired * (label != LEARNED), found])
+            difference = "" if label == LEARNED else paired
+            rows.append([noise, label, spread(one["auc"]), difference, found])
     columns = ["Noise", "Score", "AUC", "Minus learned atoms", "Found at 10% flagged"]
     return analysis.Table(columns, rows, "Mean±sd, and a paired 95% interval")
 

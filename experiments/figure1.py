@@ -51,7 +51,7 @@ def errors_table(results: dict[str, dict[str, xr.Dataset]]) -> analysis.Table:
             own, adagrad = (one["error"].sel(samples=PAIRED) for one in (runs, methods["AdaGrad"]))
             paired = analysis.format_estimate(analysis.compare(own, adagrad), ".3f")
             c = runs["c"].item() if "c" in runs.coords else None
-            rows.append([network, label, c, *texts, paired * (label != "AdaGrad")])
+            rows.append([network, label, c, *texts, "" if label == "AdaGrad" else paired])
     after = [f"After {n}" for n in TABULATED]
     columns = ["Network", "Method", "c", *after, f"Minus AdaGrad after {PAIRED}"]
     return analysis.Table(columns, rows, "Normalised error: mean±sd, and a paired 95% interval")

@@ -1,6 +1,7 @@
 """What the figures on networks share: their stream, their tuning and their panels."""
 
 import dataclasses
+import math
 import warnings
 from typing import Any
 
@@ -51,7 +52,9 @@ class DrawnAhead(BlockStream):
 
 def drawn_ahead(chain: Any, length: int, held_out: int) -> DrawnAhead:
     """Runs of `length` subgraphs, after which a run diverges, and `held_out` more for the law."""
-    keys = jax.random.split(jax.random.key(2**31 - 1, impl="threefry2x32"), -(-held_out // length))
+    keys = jax.random.split(
+        jax.random.key(2**31 - 1, impl="threefry2x32"), math.ceil(held_out / length)
+    )
     rows = np.vstack([sample(chain, key, length) for key in keys])
     rows = rows[np.linspace(0, len(rows) - 1, held_out).round().astype(int)]
     return DrawnAhead(chain, *_frequencies(rows), length)

@@ -76,9 +76,10 @@ def compare(
         first, second = divergence(a), divergence(b)
         is_higher = np.where(first != 0, first, -second) > 0
         infinite = np.where(is_higher, np.inf, lowest)
-        cases = [(first != 0) & (second != 0), (first != 0) | (second != 0), np.asarray(defined)]
+        both, either = (first != 0) & (second != 0), (first != 0) | (second != 0)
+        cases = [both, either, np.asarray(defined)]
         return [
-            np.select(cases, [if_both, infinite, end], np.nan)
+            np.select(cases, [np.asarray(if_both), infinite, end], np.nan)
             for end, if_both in zip(ends, (infinite, lowest, np.inf), strict=True)
         ]
 

@@ -13,7 +13,9 @@ from depjax.base.checks import suggest
 BUDGET = "budget of all methods"
 
 
-def priced(result: xr.DataTree, x: str, budget: Any = None, axis: str | None = None) -> xr.DataTree:
+def priced(
+    result: xr.DataTree, x: str, budget: object = None, axis: str | None = None
+) -> xr.DataTree:
     """`result` with two coordinates: each checkpoint's mean cost `x`, and the budget.
 
     Unless it is given, the budget of a setting is what its cheapest runs have spent at their end.

@@ -211,7 +211,7 @@ def positions(values: xr.DataArray, dim: Hashable) -> xr.DataArray:
     return values[total if dim == "samples" and total in values.coords else dim]
 
 
-def index_of(coordinate: xr.DataArray, wanted: Any) -> int:
+def index_of(coordinate: xr.DataArray, wanted: object) -> int:
     """The position of `wanted`, which may be a number's text, rounded as it is printed or less."""
     labels = coordinate.values.tolist()
     texts = [str(label) for label in labels]
@@ -248,7 +248,7 @@ def with_methods(result: xr.DataTree, methods: Mapping[str, xr.Dataset]) -> xr.D
     return xr.DataTree(xr.Dataset(attrs=result.attrs), children=children)
 
 
-def narrow(result: xr.DataTree, select: Mapping[str, Any]) -> xr.DataTree:
+def narrow(result: xr.DataTree, select: Mapping[str, object]) -> xr.DataTree:
     """`result` with one value of each axis in `select`.
 
     A value of `samples` ends the runs, and one of `method` is the label to keep.
@@ -285,12 +285,12 @@ def shared_dims(data: xr.Dataset, measure: str) -> list[Hashable]:
     return [dim for dim in data[measure].dims if dim not in ("seed", "samples", *own_axes(data))]
 
 
-def setting_text(setting: Mapping[Any, Any]) -> str:
+def setting_text(setting: Mapping[Any, object]) -> str:
     """Values of axes, as "c = 0.3, m = 4"."""
     return ", ".join(f"{name} = {value_text(value)}" for name, value in setting.items())
 
 
-def value_text(value: Any) -> str:
+def value_text(value: object) -> str:
     """One value of an axis. As a cell of its coordinate, it is rounded as far as that allows."""
     if isinstance(value, xr.DataArray):
         return axis_texts(value)[0]

@@ -26,7 +26,7 @@ Markup = Callable[[str], str]
 
 
 def format_estimate(estimate: xr.Dataset, spec: str = ".3g") -> str:
-    """One cell of `mean_interval`, `fit_rate` or their like, as "estimate [low, high]".
+    """Format one result of `mean_interval`, `fit_rate` or the like as "estimate [low, high]".
 
     Args:
         estimate: A `Dataset` with one `estimate`, `low` and `high`.
@@ -283,7 +283,7 @@ def _plain(cell: Any) -> Any:
     return cell.item() if isinstance(cell, np.generic | np.ndarray | xr.DataArray) else cell
 
 
-def _is_number(cell: Any) -> bool:
+def _is_number(cell: object) -> bool:
     return isinstance(cell, numbers.Real) and not isinstance(cell, bool)
 
 

@@ -1,9 +1,9 @@
 """A learned dictionary: coding with it, training it further and saving it."""
 
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from depjax.learn.sources import (
     HOLDOUT,
     Feed,
     MatrixFeed,
+    Source,
     as_matrix,
     by_feature,
     columns_of,
@@ -33,15 +34,16 @@ from depjax.learn.training import (
     train_round,
 )
 from depjax.streams import Graph
+from depjax.streams.finite.transition import Matrix
 
 CODING_ROWS = 512
 CURVE_GROWTH = 1.5
 
 
 class Dictionary:
-    """Atoms, with the model that they belong to and the state of their training.
+    """A learned dictionary: its atoms, the settings of its model, and the state of its training.
 
-    `fit` and `Dictionary.load` make one.
+    Get one from `fit` or from `Dictionary.load`.
 
     Attributes:
         settings: The arguments of `fit`, with every default filled in.
@@ -72,7 +74,7 @@ class Dictionary:
 
     @property
     def atoms(self) -> np.ndarray:
-        """θ, of shape (features, rank): a mean of the late iterates, with columns of norm 1."""
+        """The atoms θ, as the columns of a (features, rank) array. Each has the norm 1."""
         average = np.asarray(self._state.average)
         norms = np.linalg.norm(average, axis=0)
         return average / np.where(norms > 0, norms, 1)
@@ -84,11 +86,12 @@ class Dictionary:
 
     @property
     def curve(self) -> xr.Dataset:
-        """The learning curve along `samples`.
+        """The learning curve, as a dataset along the dimension `samples`.
 
-        `objective` is the mean loss, `error` is ‖X − θH‖_F / ‖X‖_F, and `held_out` is false where
-        the data had too few rows to keep any from training. Where the optimal codes could not be
-        found, the first two are NaN.
+        The variable `objective` is the mean loss, and `error` is the relative error ‖X − θH‖_F /
+        ‖X‖_F. Both are NaN where the optimal codes could not be found. They are measured on
+        held-out rows, unless the data had too few rows to spare any. The variable `held_out` says
+        which is the case.
         """
         table = np.array(self._curve, float).reshape(-1, 4).T
         variables = {"objective": table[1], "error": table[2], "held_out": table[3].astype(bool)}
@@ -97,8 +100,8 @@ class Dictionary:
             {"samples": table[0].astype(np.int64)},
         )
 
-    def encode(self, rows: Any) -> np.ndarray:
-        """The optimal codes of a matrix, of shape (rows, rank); or the code of one vector.
+    def encode(self, rows: Matrix) -> np.ndarray:
+        """Return the optimal code of each row, with shape (rows, rank), or that of one vector.
 
         A memory-mapped matrix is coded in blocks. If the dictionary was learned from a labelled
         table, the columns of a labelled `rows` may come in any order.
@@ -113,8 +116,8 @@ class Dictionary:
         check_optimal(residuals)
         return codes
 
-    def reconstruct(self, rows: Any) -> np.ndarray:
-        """θh for each row's optimal code h, in the shape and the column order of `rows`."""
+    def reconstruct(self, rows: Matrix) -> np.ndarray:
+        """Return each row rebuilt from its code h as θh, in the shape and order of `rows`."""
         rebuilt = self.encode(rows) @ self.atoms.T
         given, known = columns_of(rows, axis=rebuilt.ndim - 1), self.settings.columns
         if given and known and given != known:
@@ -123,19 +126,19 @@ class Dictionary:
                 return rebuilt[..., [places[str(column)] for column in given]]
         return rebuilt
 
-    def objective(self, rows: Any) -> float:
-        """The mean over `rows` of the loss at their optimal codes."""
+    def objective(self, rows: Matrix) -> float:
+        """Return the mean loss of `rows` at their optimal codes."""
         _, residuals, losses = self._solve(rows)
         check_optimal(residuals)
         return float(losses.mean())
 
-    def coding_residuals(self, rows: Any) -> np.ndarray:
-        """How far each row's code is from optimal: see `DictionaryLearning.code`."""
+    def coding_residuals(self, rows: Matrix) -> np.ndarray:
+        """Return how far each row's code is from optimal. See `DictionaryLearning.code`."""
         return self._solve(rows)[1]
 
     def train(
         self,
-        source: Any,
+        source: Source,
         samples: int | None = None,
         holdout: int = HOLDOUT,
         progress: bool | None = None,
@@ -153,7 +156,7 @@ class Dictionary:
         feed = open_feed(source, holdout, settings.seed, settings.columns)
         return self._consume(feed, samples, progress)
 
-    def partial_fit(self, chunk: Any) -> "Dictionary":
+    def partial_fit(self, chunk: Matrix) -> "Dictionary":
         """Make one shuffled pass over one more chunk of rows, in place.
 
         The atoms follow the latest chunks. If the data is sorted, give `fit` or `train` an
@@ -228,7 +231,7 @@ class Dictionary:
     def _train_round(self, rows: np.ndarray) -> None:
         size, batch = self.settings.round_rows, self.settings.batch_size
         batches = self._scaled(rows, size, self.settings.scale).reshape(-1, batch, rows.shape[1])
-        count = np.asarray(-(-len(rows) // batch), np.int32)
+        count = np.asarray(math.ceil(len(rows) / batch), np.int32)
         # The host prepares the next round during this one, and goes no further ahead.
         jax.block_until_ready(self._state.steps)
         self._state = train_round(self._problem, self._method, self._state, batches, count)
@@ -250,7 +253,7 @@ class Dictionary:
         scores = (float(losses.mean()), float(error)) if is_optimal else (np.nan, np.nan)
         self._curve += ((self.samples, *scores, feed.held_out),)
 
-    def _solve(self, rows: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _solve(self, rows: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Codes, residuals and losses, in float64 and in the data's units."""
         atoms, settings = self.atoms, self.settings
         matrix = as_matrix(rows, "rows", settings.columns)

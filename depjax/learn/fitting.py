@@ -1,9 +1,8 @@
 """Learning a dictionary in one call."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 
 from depjax.base.axis import find_axes
 from depjax.base.checks import flag, integer, real
@@ -11,6 +10,7 @@ from depjax.learn.dictionary import Dictionary
 from depjax.learn.settings import Settings, choose_settings
 from depjax.learn.sources import (
     HOLDOUT,
+    Source,
     by_feature,
     chain_name,
     motif_chain,
@@ -22,7 +22,7 @@ from depjax.streams import Graph, MotifChain
 
 
 def fit(
-    source: Any,
+    source: Source,
     rank: int | None = None,
     *,
     k: int | None = None,
@@ -37,17 +37,21 @@ def fit(
     method: str = "adagrad",
     learning_rate: float | None = None,
     batch_size: int = 128,
-    init: Any = None,
+    init: npt.ArrayLike | None = None,
     holdout: int = HOLDOUT,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Dictionary:
-    """Learn atoms θ that minimise the mean over rows x of (22), by the steps (23):
+    """Learn a dictionary from a network, a stream or a matrix.
+
+    The atoms θ minimise the mean, over the samples x, of the loss in equation (22):
 
         min over h of d(x, θh) + l2·‖h‖² + l1·‖h‖₁.
 
-    Beyond the paper's algorithms, it starts from rows of the data, codes each batch only roughly,
-    replaces atoms that fall out of use, and returns a mean of the late iterates.
+    Training takes the gradient steps of equation (23), with four additions that make it faster. It
+    starts from rows of the data, finds each batch's codes only roughly, replaces atoms that fall
+    out of use, and returns a mean of the late iterates. For the paper's algorithms without these
+    additions, sweep a `DictionaryLearning` problem.
 
     Args:
         source: A `Graph`; a stream of vectors; a matrix with one sample a row, which may be
@@ -62,13 +66,16 @@ def fit(
             network, 0 for "kl", and otherwise 4% of the rows' spread, which is their root mean
             square distance from the line through their mean.
         l2: The weight of ‖h‖².
-        nonnegative: Whether the atoms are nonnegative. By default, whether the data is.
-        nonnegative_codes: Whether the codes are. By default they follow the atoms.
+        nonnegative: Whether the atoms are nonnegative. By default they are if the data is.
+        nonnegative_codes: Whether the codes are nonnegative. By default they are if the atoms are.
         threshold: Where "huber" turns linear. By default an entry's median deviation.
         offset: What "kl" adds to both of its arguments. By default 1% of a typical entry.
-        method: "adagrad" (Algorithm 2), "sgd" (1), "heavy_ball" (3, with β = ½) or "smm".
-        learning_rate: AdaGrad's α, by default 2·√rank times the rows' spread over their norm; or
-            c in the steps c/√t for rows of norm about 1, by default the rank. "smm" has none.
+        method: "adagrad" (Algorithm 2), "sgd" (Algorithm 1), "heavy_ball" (Algorithm 3, with
+            β = ½) or "smm".
+        learning_rate: For "adagrad", the constant α. Its default is 2·√rank times the ratio of the
+            rows' spread to their norm. For "sgd" and "heavy_ball", the constant c in the steps
+            c/√t, which apply to rows scaled to a norm of about 1. Its default is the rank. "smm"
+            has no learning rate.
         batch_size: The rows of one step. A batch, like the atoms, may hold up to 2²⁶ numbers.
         init: Starting atoms, of shape (features, rank).
         holdout: The most rows to keep from training for the learning curve. A matrix gives up a

@@ -1,8 +1,9 @@
 """Rebuilding a network from a dictionary of its patches, and finding its false edges."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -47,7 +48,7 @@ def reconstruct_network(
     seed: int = 0,
     progress: bool | None = None,
 ) -> csr_array:
-    """The weighted network that a dictionary makes of a graph, as a symmetric sparse matrix.
+    """Rebuild a network from a dictionary of patches, as a symmetric sparse matrix of weights.
 
     Each sampled walk x has a patch X with an optimal code h. The weight of the pair (a, b) is
 
@@ -90,16 +91,19 @@ def rank_edges(
     seed: int = 0,
     progress: bool | None = None,
 ) -> EdgeRanking:
-    """Rank the edges of a graph by how badly a dictionary rebuilds them.
+    """Rank the edges of a graph by how badly a dictionary rebuilds them, to find false edges.
 
-    This is `reconstruct_network` without the walk's own edges, which are 1 in every patch and so
-    would vouch for a false edge too. As in Lyu's ndlearn, the entries with |i − j| = 1 are set to
-    0 in the patches and the atoms before coding. An edge's score is
+    An edge is a chord of a walk if the walk contains both of its nodes but does not cross it. An
+    edge's score is
 
-        the mean of (θh)_ij over the walks in which it is a chord: joined, but not crossed.
+        the mean of (θh)_ij over the walks in which the edge is a chord.
+
+    This is `reconstruct_network` without the edges that each walk crosses. Those entries are 1 in
+    every patch, so they would support a false edge as much as a true one. As in Lyu's ndlearn, the
+    entries with |i − j| = 1 are set to 0 in the patches and in the atoms before coding.
 
     The arguments are those of `reconstruct_network`, except that by default the walks cross the
-    average edge 40 times. Memory follows the number of edges.
+    average edge 40 times. The memory needed is proportional to the number of edges.
 
     Raises:
         ValueError: The samples are so few that over a quarter of the edges lie in a triangle
@@ -136,7 +140,7 @@ def _check_coverage(graph: Graph, a: np.ndarray, b: np.ndarray, samples: int) ->
     """
     if (unseen := len(a) / graph.num_edges) <= MOST_UNSEEN:
         return
-    some, adjacency = slice(None, None, -(-len(a) // 512)), graph.adjacency()
+    some, adjacency = slice(None, None, math.ceil(len(a) / 512)), graph.adjacency()
     in_triangle = adjacency[a[some]].multiply(adjacency[b[some]]).sum(axis=1) > 0
     if unseen * in_triangle.mean() > MOST_UNSEEN:
         raise ValueError(
@@ -149,7 +153,7 @@ def _check_coverage(graph: Graph, a: np.ndarray, b: np.ndarray, samples: int) ->
     )
 
 
-def _as_chain(dictionary: Dictionary, source: Any) -> MotifChain:
+def _as_chain(dictionary: Dictionary, source: Graph | MotifChain) -> MotifChain:
     if not isinstance(dictionary, Dictionary):
         raise TypeError(f"dictionary must come from fit; got {type(dictionary).__name__}")
     features = dictionary.settings.features
@@ -197,7 +201,7 @@ def _coded_pairs(
             run_key = jax.random.fold_in(key, done // RUN_LENGTH)
             walks, patches = jax.device_get(sample(stream, run_key, RUN_LENGTH))
             rows = (patches * (mask.ravel() / settings.scale)).reshape(-1, CODING_ROWS, k * k)
-            blocks = rows[: -(-count // CODING_ROWS)]
+            blocks = rows[: math.ceil(count / CODING_ROWS)]
             coded = [code_rows(problem, atoms, block) for block in blocks]
             codes, residuals, _ = map(np.concatenate, zip(*coded, strict=True))
             check_optimal(residuals[:count])

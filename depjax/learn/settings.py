@@ -101,7 +101,7 @@ class Settings:
         )
 
     @functools.cached_property
-    def optimizer(self) -> Any:
+    def optimizer(self) -> Gradient | SMM:
         """The method, for the scaled rows."""
         if self.method == "smm":
             return SMM(forgetting=10.0)

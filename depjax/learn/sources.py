@@ -1,8 +1,9 @@
 """Matrices, streams and iterables of chunks, behind one way to draw training rows."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias, cast
 
 import equinox as eqx
 import jax
@@ -11,12 +12,14 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from depjax.base import trees
+from depjax.base import BlockStream, trees
 from depjax.base.axis import find_axes
 from depjax.base.checks import as_array, holds_numbers, suggest, warn, widened
+from depjax.base.protocols import StreamLike
 from depjax.learn.settings import CHAINS
 from depjax.streams import Batched, GlauberChain, Graph, MotifChain, PivotChain
 from depjax.streams.finite.labels import in_order, is_count, labels_of
+from depjax.streams.finite.transition import Matrix
 from depjax.streams.sampling import as_block_stream
 
 DEFAULT_K = 20
@@ -31,6 +34,9 @@ THINNING = 8
 MOST_EMPTY_CHUNKS = 10_000
 
 Columns = tuple[str | int, ...] | None
+
+Source: TypeAlias = Graph | StreamLike | Matrix | Iterable[Matrix]
+"""What a dictionary can be learned from."""
 
 
 class Feed(Protocol):
@@ -77,13 +83,13 @@ def chain_name(chain: MotifChain) -> str:
     return "glauber"
 
 
-def open_feed(source: Any, holdout: int, seed: int, columns: Columns = None) -> Feed:
+def open_feed(source: Source, holdout: int, seed: int, columns: Columns = None) -> Feed:
     """Recognise the kind of `source`. The held-out rows depend on it and on `seed` alone.
 
     Labelled tables are put in the order of `columns`, by default that of the first table.
     """
     if hasattr(source, "init") and hasattr(source, "step"):
-        return StreamFeed(source, holdout, seed)
+        return StreamFeed(cast(StreamLike, source), holdout, seed)
     if isinstance(source, str | bytes) or hasattr(source, "__fspath__"):
         raise TypeError("source is a path; read it first, with read_graph or read_matrix")
     if hasattr(source, "edges") and hasattr(source, "nodes"):
@@ -139,7 +145,7 @@ def as_matrix(rows: Any, name: str = "the data", columns: Columns = None) -> Any
     if not holds_numbers(matrix):
         raise TypeError(f"{name} must be a matrix of real numbers; got {rows!r:.60}")
     if matrix.ndim != 2:
-        hint = "; for a time series, use depjax.io.sliding_windows" * (matrix.ndim == 1)
+        hint = "; for a time series, use depjax.io.sliding_windows" if matrix.ndim == 1 else ""
         raise ValueError(f"{name} must have one sample a row; got shape {matrix.shape}{hint}")
     return matrix
 
@@ -197,7 +203,7 @@ class MatrixFeed:
     def blocks(self, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         order = self.training[:0]
         while True:
-            if passes := max(-(-(size - len(order)) // len(self.training)), 0):
+            if passes := max(math.ceil((size - len(order)) / len(self.training)), 0):
                 fresh = rng.permuted(np.tile(self.training, (passes, 1)), axis=1)
                 order = np.concatenate([order, fresh.ravel()])
             yield read_rows(self.matrix, order[:size], self.nonnegative)
@@ -248,7 +254,7 @@ def _shuffled(rows: np.ndarray, size: int, rng: np.random.Generator) -> Iterator
     return (rows[order[start : start + size]] for start in range(0, len(rows), size))
 
 
-def _gather(chunks: Iterable[Any], columns: Columns) -> Iterator[np.ndarray]:
+def _gather(chunks: Iterable[Matrix], columns: Columns) -> Iterator[np.ndarray]:
     """Cut and join chunks of any sizes into buffers of about one size."""
     pieces: list[np.ndarray] = []
     features, held, empty = None, 0, 0
@@ -284,7 +290,7 @@ class StreamFeed:
     held_out = True
     columns: Columns = None
 
-    def __init__(self, stream: Any, holdout: int, seed: int) -> None:
+    def __init__(self, stream: StreamLike, holdout: int, seed: int) -> None:
         if axes := find_axes(stream):
             raise ValueError(f"fit needs one stream, but this one has the axes {list(axes)}")
         if isinstance(stream, Batched):
@@ -295,7 +301,7 @@ class StreamFeed:
         self.sampled = next(run)
         self.features = self.sampled.shape[1]
         self.k = self.k if self.k and self.k**2 == self.features else None
-        further = itertools.islice(run, -(-holdout * THINNING // STREAM_ROWS))
+        further = itertools.islice(run, math.ceil(holdout * THINNING / STREAM_ROWS))
         thinned = [self.sampled[:0], *(rows[::THINNING].copy() for rows in further)]
         self.evaluation = np.concatenate(thinned)[:holdout]
 
@@ -323,7 +329,7 @@ class StreamFeed:
 
 
 @eqx.filter_jit
-def _start(stream: Any, words: ArrayLike) -> tuple[PyTree, PRNGKeyArray]:
+def _start(stream: BlockStream, words: ArrayLike) -> tuple[PyTree, PRNGKeyArray]:
     start_key, key = jax.random.split(
         jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
     )
@@ -335,7 +341,9 @@ def _start(stream: Any, words: ArrayLike) -> tuple[PyTree, PRNGKeyArray]:
 
 
 @eqx.filter_jit
-def _draw(stream: Any, state: PyTree, key: PRNGKeyArray) -> tuple[Array, PyTree, PRNGKeyArray]:
+def _draw(
+    stream: BlockStream, state: PyTree, key: PRNGKeyArray
+) -> tuple[Array, PyTree, PRNGKeyArray]:
     noise_key, key = jax.random.split(key)
     stream = as_block_stream(stream)
     rows, state = stream.advance_many(stream.noise(noise_key, STREAM_ROWS), state, None)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import equinox as eqx
 import jax
@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from depjax.base import Key, Method, Set, State, compiler, trees
+from depjax.base import AnyArray, Key, Method, Params, Sample, Set, State, compiler, trees
 from depjax.loop.cell import Cell, Fed, Noise
-from depjax.methods import SMM
+from depjax.methods import SMM, Gradient
 from depjax.problems import DictionaryLearning
 from depjax.streams.sampling import over_rows
 
@@ -28,10 +28,13 @@ STALLED_RESIDUAL = 1e-4
 """Above this, float32 has stopped far short of its rounding error."""
 
 
+Optimizer: TypeAlias = Gradient | SMM
+
+
 class TrainingState(NamedTuple):
     """All that training needs to go on."""
 
-    iterate: Any
+    iterate: Params
     average: Array
     steps: Array
     last_used: Array
@@ -39,12 +42,14 @@ class TrainingState(NamedTuple):
     optimizer: PyTree
 
 
-def _compiled(options: dict[str, Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _compiled(
+    options: compiler.Options,
+) -> Callable[[Callable[..., PyTree]], Callable[..., PyTree]]:
     """`equinox.filter_jit` with XLA's options for a CPU, if the first call finds one."""
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         @functools.cache
-        def program(platform: str) -> Any:
+        def program(platform: str) -> Callable[..., PyTree]:
             chosen = compiler.supported(compiler.ONE_THREAD | options, platform)
             jit: Any = eqx.filter_jit  # its annotations leave out the keywords of jax.jit
             return jit(function, compiler_options=chosen)
@@ -60,7 +65,7 @@ class _Learner(Method):
     Its state is a `TrainingState` without the iterate, and the codes of the last batch.
     """
 
-    method: Any
+    method: Optimizer
 
     def init(self, problem: DictionaryLearning, params: Array, sample: Array) -> State:  # type: ignore[override]
         optimizer = self.method.init(problem, params, sample)
@@ -90,7 +95,7 @@ class _Learner(Method):
 
 
 @eqx.filter_jit
-def begin(problem: DictionaryLearning, method: Any, atoms: Any) -> TrainingState:
+def begin(problem: DictionaryLearning, method: Optimizer, atoms: Params) -> TrainingState:
     """The state before the first step."""
     atoms = cast(Set, problem.regularizer).project(atoms)
     state, _ = _Learner(method).init(problem, atoms, jnp.zeros(problem.features, atoms.dtype))
@@ -99,7 +104,11 @@ def begin(problem: DictionaryLearning, method: Any, atoms: Any) -> TrainingState
 
 
 def train_round(
-    problem: DictionaryLearning, method: Any, state: TrainingState, batches: Any, count: Any
+    problem: DictionaryLearning,
+    method: Optimizer,
+    state: TrainingState,
+    batches: Sample,
+    count: AnyArray,
 ) -> TrainingState:
     """Step on the first `count` of `batches`, then replace the atoms that have fallen out of use.
 
@@ -107,22 +116,25 @@ def train_round(
     zero rows, whose codes and gradients are zero.
     """
     state, rows, codes, unused, copies = _steps(problem, method, state, batches, count)
-    if (
-        np.asarray(unused).any() or np.asarray(copies).any()
-    ):  # seldom, so most runs never compile it
+    # This is rare, so most runs never compile `_revive`.
+    if np.asarray(unused).any() or np.asarray(copies).any():
         return _revive(problem, state, rows, codes, unused, copies)
     return state
 
 
 @_compiled(compiler.SELDOM_RUN | compiler.LARGE_TABLE)  # a third of the time to compile
 def _steps(
-    problem: DictionaryLearning, method: Any, state: TrainingState, batches: Any, count: Any
+    problem: DictionaryLearning,
+    method: Optimizer,
+    state: TrainingState,
+    batches: Sample,
+    count: AnyArray,
 ) -> tuple[TrainingState, Array, Array, Array, Array]:
     """The state, the last batch with its codes, and which atoms are unused and which are copies."""
     cell = Cell(problem, Fed(), _Learner(method))
     codes = jnp.zeros((batches.shape[1], problem.rank), batches.dtype)
     carry = cell.resumed(state.iterate, (state._replace(iterate=None), codes))
-    carry = over_rows(cell.step, Noise(batches), carry, 0, count)
+    carry = over_rows(cell.step, Noise(batches), carry, 0, cast(Array, count))
     state, codes = carry.method[0]._replace(iterate=carry.params), carry.method[1]
     # Patience grows with the run, so an atom for a rare kind of row is kept.
     unused = (state.last_used < state.steps // 4) | ~state.iterate.any(0)
@@ -210,6 +222,6 @@ def check_optimal(residuals: np.ndarray) -> None:
 
 
 @eqx.filter_jit
-def _code(problem: DictionaryLearning, atoms: Any, rows: Any) -> tuple[Array, Array, Array]:
+def _code(problem: DictionaryLearning, atoms: Params, rows: Sample) -> tuple[Array, Array, Array]:
     codes, residuals = problem.code(atoms, rows)
     return codes, residuals, problem.coder.losses(atoms, rows, codes)

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import numpy.typing as npt
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
@@ -20,7 +20,7 @@ _FAINTEST_EDGE = 0.1
 
 
 def plot_atoms(
-    atoms: Any,
+    atoms: npt.ArrayLike,
     ax: Axes | None = None,
     *,
     kind: str = "curve",
@@ -86,13 +86,13 @@ def plot_atoms(
     return ax
 
 
-def image_shape(shape: Any, features: int) -> tuple[int, int]:
+def image_shape(shape: Sequence[int], features: int) -> tuple[int, int]:
     """The height and the width in `shape`, after checking that they hold `features` pixels."""
     if np.shape(shape) != (2,):
         raise ValueError(f"shape must be a height and a width, such as (8, 8); got {shape!r}")
     height, width = (integer("each side of the shape", side) for side in shape)
     if height * width != features:
-        hint = "; is one of them a label?" * (features == height * width + 1)
+        hint = "; is one of them a label?" if features == height * width + 1 else ""
         raise ValueError(
             f"the shape {height}x{width} has {counted(height * width, 'pixel')}, but the data has "
             f"{counted(features, 'feature')}{hint}"

@@ -1,5 +1,7 @@
 """A measure's seed mean over two axes."""
 
+import math
+
 import matplotlib as mpl
 import numpy as np
 import xarray as xr
@@ -85,7 +87,7 @@ def plot_heatmap(
             ax.text(column, row, marks[row, column], ha="center", va="center", fontsize=6.5)
     for axis, dim in [(ax.xaxis, x), (ax.yaxis, y)]:
         names = axis_texts(values[dim])
-        ticks = range(0, len(names), -(-len(names) // 12))
+        ticks = range(0, len(names), math.ceil(len(names) / 12))
         axis.set_ticks(ticks, [literal(names[i]) for i in ticks])
         axis.set_label_text(literal(dim))
     slant_long_names(ax)

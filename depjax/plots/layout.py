@@ -1,5 +1,6 @@
 """Panels arranged in a figure, with room for their legends and small print."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -49,7 +50,8 @@ def lay_out(
     most = COLUMNS if width is None else min(int(width / NARROWEST), COLUMNS)
     columns = min(max(map(len, groups)), most)
     if len(groups) == 1:  # four panels stand two by two, and not three and one
-        columns = -(-len(groups[0]) // -(-len(groups[0]) // columns))
+        row_count = math.ceil(len(groups[0]) / columns)
+        columns = math.ceil(len(groups[0]) / row_count)
     rows = [(g, g[i : i + columns]) for g in groups for i in range(0, len(g), columns)]
     whole = width or _ROOMY * columns
     room = whole / columns - _Y_AXIS

@@ -1,10 +1,12 @@
 """The legend and the small print, which stand below a panel and so never on its curves."""
 
 import functools
+import math
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.legend import Legend
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox, BboxBase
@@ -34,14 +36,14 @@ def add_legend(ax: Axes, room: float | None = None) -> None:
     handle = (mpl.rcParams["legend.handlelength"] + 1.2) * inches("—", size)
     labels = [wrapped(label, max(room - handle, 1), size) for label in labels]
     most = max(int(room / (handle + max(inches(label, size) for label in labels))), 1)
-    rows = -(-len(labels) // most)
+    rows = math.ceil(len(labels) / most)
     spacing: Any = {
         "columnspacing": 1,
         "handletextpad": 0.5,
         "borderaxespad": 0.2,
         "borderpad": 0.2,
     }
-    columns = -(-len(labels) // rows)
+    columns = math.ceil(len(labels) / rows)
     ax.legend_ = legend = _Below(ax, handles, labels, loc="upper center", ncols=columns, **spacing)
     legend._remove_method = ax._remove_legend  # type: ignore[attr-defined]
 
@@ -72,6 +74,6 @@ def note_of(ax: Axes) -> Text | None:
     return next((artist for artist in ax.texts if artist.get_gid() == "note"), None)
 
 
-def _lowest(ax: Axes, renderer: Any) -> Bbox:
+def _lowest(ax: Axes, renderer: RendererBase) -> Bbox:
     legend = ax.get_legend()
     return (legend if isinstance(legend, _Below) else ax.xaxis.label).get_window_extent(renderer)

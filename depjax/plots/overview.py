@@ -65,7 +65,7 @@ def plot_result(
     tuned: bool = True,
     tuning_seeds: int | None = None,
     maximize: bool | None = None,
-    select: Mapping[str, Any] | None = None,
+    select: Mapping[str, object] | None = None,
     band: str | None = "interval",
     x: str = "samples",
     predict: limits.Setup | None = None,
@@ -163,7 +163,7 @@ def plot_result(
             small_print.append("Note: the limit bounds the mean; a median may lie below it.")
     small_print += _withheld(whole, best, name)
     views = _compared(whole, best, axis, small_print)
-    makers: dict[str, Callable[[View], dict[Any, list[Panel]]]] = {
+    makers: dict[str, Callable[[View], dict[Hashable, list[Panel]]]] = {
         "convergence": lambda view: {
             "": _convergence(view.best, shared, options | {"xlim": xlim}, limit, axis)
         },
@@ -172,7 +172,7 @@ def plot_result(
     }
     groups: list[list[Panel]] = []
     for kind in dict.fromkeys(kinds or KINDS):
-        alike: dict[Any, list[Panel]] = {}
+        alike: dict[Hashable, list[Panel]] = {}
         for view in [View("", whole, best)] if kind == "heatmap" else views:
             for key, panels in makers[kind](view).items():
                 alike.setdefault(key, []).extend(_titled(view.label, panels))
@@ -295,7 +295,7 @@ def _draw_limit(ax: Axes, limit: xr.DataArray, curves: dict[str, xr.Dataset], ea
 
 def _sensitivity(
     result: xr.DataTree, best: xr.DataTree, shared: list[Hashable], options: dict
-) -> dict[Any, list[Panel]]:
+) -> dict[Hashable, list[Panel]]:
     """Against the step constants, against each other own axis, and tuned against a shared axis."""
     methods = by_method(result).values()
 
@@ -303,7 +303,7 @@ def _sensitivity(
         draw = functools.partial(plot_sensitivity, axis=axis, **options)
         return _panels(source, across, lambda data: [axis or step_axis(data) or ""], draw, True)
 
-    groups: dict[Any, list[Panel]] = {
+    groups: dict[Hashable, list[Panel]] = {
         "steps": against(result, None, shared) if any(map(step_axis, methods)) else []
     }
     named = [name for data in methods if not step_axis(data) for name in _first_axis(data)]
