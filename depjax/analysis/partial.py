@@ -17,7 +17,7 @@ def so_far(result: xr.DataTree, cut_runs: bool) -> xr.DataTree:
     With `cut_runs`, it also ends at the last checkpoint that every run which has begun has reached.
     """
     methods = by_method(result)
-    reached = [_last_checkpoint(data) for data in methods.values()]
+    reached = [last_checkpoint(data) for data in methods.values()]
     seeds = sorted(
         {seed for last in reached for seed in last.dropna("seed", how="all")["seed"].values}
     )
@@ -30,7 +30,7 @@ def so_far(result: xr.DataTree, cut_runs: bool) -> xr.DataTree:
     return with_methods(result, methods)
 
 
-def _last_checkpoint(data: xr.Dataset) -> xr.DataArray:
+def last_checkpoint(data: xr.Dataset) -> xr.DataArray:
     """For each run, the last checkpoint with any reading. It is NaN if the run has not begun."""
     has_reading = xr.DataArray(False)
     for name in measure_names(data):

@@ -67,6 +67,11 @@ def prepare(
         if any(map(is_partial, named_results(results).values())):
             whole = so_far(whole, cut_runs="samples" not in select)
             notes.append("Partial result: the sweep has not finished, so these numbers may change.")
+            if any(data.attrs.get("law") != "exact" for data in by_method(whole).values()):
+                notes.append(
+                    "Note: floors are measured when a run ends, so whether the numbers lie near "
+                    "a floor could not be checked."
+                )
         methods = by_method(whole)
         first = next(iter(methods.values()))
         name = pick_measure(first, measure)

@@ -6,11 +6,15 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from depjax.cli import selection
 from depjax.cli.reading import with_reader_flags
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _CONFIG_LINE = re.compile(rb"(?m)^[ \t]*(?:\[(?:problem|methods|measures)[\].]|problem\b[.\w ]*=)")
 
@@ -20,27 +24,34 @@ def command(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="A graph, matrix, config, result or dictionary.")
     ],
+    partial: selection.Partial = False,
     *,
     reader: dict[str, Any],
 ) -> None:
     """Show what was understood of a file. This runs no code that the file names."""
-    text = "\n  ".join(_describe(file.expanduser(), reader))
+    text = "\n  ".join(_describe(file.expanduser(), reader, partial))
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _describe(file: Path, reader: dict[str, Any]) -> Iterator[str]:
+def _describe(file: Path, reader: dict[str, Any], partial: bool) -> Iterator[str]:
+    from depjax.base.store import Store
+
     start = b""
     if file.is_file():  # A pipe can be read only once.
         with file.open("rb") as stream:
             start = stream.read(2**16)
-    is_netcdf = start.startswith(b"\x89HDF")
+    is_unfinished = not file.exists() and Store.beside(file).folder.is_dir()
+    is_netcdf = is_unfinished or start.startswith(b"\x89HDF")
+    if partial and file.exists() and not is_netcdf:
+        raise ValueError(f"{file} is not the result of a sweep, so it takes no --partial")
     if not (is_netcdf or file.suffix.lower() == ".toml" or _CONFIG_LINE.search(start)):
         yield from _data(file, reader)
     elif reader:
         raise ValueError(f"{file} is not a graph or a matrix, so it takes no flags")
     elif is_netcdf:
-        yield from _dictionary(file) if _netcdf_kind(file) == "dictionary" else _result(file)
+        is_dictionary = _netcdf_kind(file) == "dictionary"
+        yield from _dictionary(file) if is_dictionary else _result(file, partial)
     else:
         from depjax.config.file import describe_config
 
@@ -94,17 +105,21 @@ def _netcdf_kind(file: Path) -> str:
     return kind.decode() if isinstance(kind, bytes) else str(kind)
 
 
-def _result(file: Path) -> Iterator[str]:
+def _result(file: Path, partial: bool) -> Iterator[str]:
+    from depjax.analysis.partial import is_partial
     from depjax.base.checks import counted
     from depjax.sweeps import load_result
 
-    result = load_result(file)
+    result = load_result(file, partial=partial)
     attrs = result.attrs
-    yield f"{file}: a result with {counted(len(result.children), 'method')}"
+    kind = "a partial result" if is_partial(result) else "a result"
+    yield f"{file}: {kind} with {counted(len(result.children), 'method')}"
     for name, node in result.children.items():
         diverged = node["diverged"]
         runs = f"{counted(diverged.size, 'run')}, {int(diverged.sum()):,} diverged"
         yield f"method {node.attrs.get('label', name)!r}: {runs}"
+        if is_partial(result):
+            yield f"  so far: {_progress(node.to_dataset())}"
         for dim in (*diverged.dims, "samples"):
             yield f"  {dim} ({node.sizes[dim]:,}): {_outline(list(node.dataset[dim].values))}"
         for measure, values in node.data_vars.items():
@@ -117,6 +132,17 @@ def _result(file: Path) -> Iterator[str]:
     for path, digest in (json.loads(attrs.get("files", "{}")) or {}).items():
         yield f"used {path}, with the hash {digest[:16]}"
     yield f"format version: {attrs.get('format_version')}"
+
+
+def _progress(data: "xr.Dataset") -> str:
+    from depjax.analysis.partial import last_checkpoint
+
+    reached = last_checkpoint(data)
+    if not (begun := int(reached.count())):
+        return "no run has a reading"
+    least, most = int(reached.min()), int(reached.max())
+    span = f"{most:,}" if least == most else f"{least:,} to {most:,}"
+    return f"{begun:,} of {reached.size:,} runs have readings, up to sample {span}"
 
 
 def _dictionary(file: Path) -> Iterator[str]:

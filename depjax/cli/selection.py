@@ -108,7 +108,7 @@ def load_results(
     for file, place in zip(files, places, strict=True):
         if places.count(place) > 1:
             raise ValueError(f"{file} is given twice")
-    results = [load_result(x, partial=True) if partial else load_result(x) for x in files]
+    results = [load_result(x, partial=partial) for x in files]
     check_outputs(outputs, inputs=files, input_checksums=checksums_read(results), force=True)
     names = short_names(str(file.absolute()) for file in files).values()
     return dict(zip(names, results, strict=True))
