@@ -12,7 +12,6 @@ from depjax.base import Stream, trees
 from depjax.base.protocols import StreamWithLaw
 from depjax.base.tracing import reads
 from depjax.problems import Problem
-from depjax.streams.gaussian import REPLICATES, GaussianStream
 from depjax.streams.sampling import as_block_stream, offers
 from depjax.theory import noise as noises
 from depjax.theory.asymptotics import Answer, Limits, limits_at
@@ -81,9 +80,11 @@ def _run(
     drawn = None if is_steered else jax.device_put(draw(start))
     data: PyTree
     parts: list[PyTree]
-    if isinstance(stream, GaussianStream):
-        field, data = Field(problem, start, given), in_float64(stream.law())
-        parts = [(data[0], weights) for weights in _tilted(np.asarray(data[1]))]
+    if offers(stream, "law_replicates") and not is_steered:
+        tables, shares = in_float64(stream.law_replicates(start))  # type: ignore[attr-defined]
+        rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tables)
+        field, data = Field(problem, start, given), (rows, shares.ravel() / len(shares))
+        parts = [(rows, weights) for weights in _tilted(np.asarray(shares))]
     elif offers(stream, "law"):
         law = cast(StreamWithLaw, stream).law
         field, data, parts = Field(problem, start, lambda _, p: law(p)), None, [None] * RUNS
@@ -102,15 +103,16 @@ def _run(
     return _Runs(field, data, parts, point, face, drawn[0])
 
 
-def _tilted(weights: np.ndarray) -> np.ndarray:
-    """For each run, a quadrature rule tilted towards one of its replicates.
+def _tilted(shares: np.ndarray) -> np.ndarray:
+    """For each run, the pool of a law's replicates, tilted towards one of them.
 
-    The tilt is such that the spread over the runs shows the error of the whole rule.
+    `shares` has a row of weights for each replicate. The tilt is such that the spread over the runs
+    shows the error of the pool.
     """
-    is_own = np.arange(RUNS)[:, None] % REPLICATES == np.arange(len(weights)) * REPLICATES // len(
-        weights
-    )
-    return weights * (1 + math.sqrt(RUNS / REPLICATES) * (REPLICATES * is_own - 1))
+    count = len(shares)
+    is_own = np.arange(RUNS)[:, None] % count == np.arange(count)
+    factors = 1 / count + math.sqrt(RUNS / count) * (is_own - 1 / count)
+    return (factors[:, :, None] * shares).reshape(RUNS, -1)
 
 
 def _answer(runs: _Runs, window: int, batch: int, is_steered: bool) -> Answer:
