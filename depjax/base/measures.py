@@ -63,6 +63,11 @@ class Measure(Component):
         """Constants of the measure, which the result stores as attributes of its variable."""
         return {}
 
+    @property
+    def needs_solved_loss(self) -> bool:
+        """Whether a reading is withheld where `Problem.stops_short` holds."""
+        return True
+
     def prepare(self, problem: Problem, stream: Stream) -> Self:
         """Return the measure with any constants that it chooses for itself filled in.
 
@@ -261,7 +266,27 @@ class OutputRule(eqx.Module):
         if self.reads_state:
             seen = run.problem, run.law, point, run.method_state, run.tracked
             return Reading.of(self.core.read(*seen))
-        return self.core.certify(run.problem, run.law, point)
+        calls = []
+
+        def law(params: Params) -> tuple[Sample, Array]:
+            calls.append(True)
+            return run.law(params)
+
+        reading = self.core.certify(run.problem, law, point)
+        if calls and self.core.needs_solved_loss:
+            is_unsolved = run.problem.stops_short(run.law, point)
+            if is_unsolved is not None:
+                return reading._replace(doubt=jnp.where(is_unsolved, jnp.inf, reading.doubt))
+        return reading
+
+    def explain(self, doubt: float) -> str:
+        """Why a reading is withheld. An infinite doubt is the problem's, and not the measure's."""
+        if doubt < jnp.inf:
+            return self.core.explain(doubt)
+        return (
+            "the inner solve behind the loss did not converge. For a dictionary, the atoms are too "
+            "nearly dependent to be coded; give the problem l2 > 0 or a lower rank, or use float64"
+        )
 
     def init(self) -> State:
         """What the rule remembers between stops. Scalars are broadcast to the measure's shape."""

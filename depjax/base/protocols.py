@@ -215,8 +215,11 @@ class Method(Component):
         A sweep calls this before the run, for each combination of its axes' values.
         """
 
-    def check_horizon(self, steps: int) -> None:
-        """Raise an error if `steps` is too few for the method, as when a batch would never fill."""
+    def check_horizon(self, steps: int, samples_per_step: int) -> None:
+        """Raise an error if `steps` is too few for the method, as when a batch would never fill.
+
+        Each step takes `samples_per_step` samples, which is more than 1 under `Batched`.
+        """
 
 
 class PlainSet(Protocol):

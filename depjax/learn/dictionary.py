@@ -27,12 +27,12 @@ from depjax.learn.sources import (
     read_rows,
 )
 from depjax.learn.training import (
-    LARGE_RESIDUAL,
     TrainingState,
     check_optimal,
     code_rows,
     train_round,
 )
+from depjax.problems.dictionary import LARGE_RESIDUAL
 from depjax.streams import Graph
 from depjax.streams.finite.transition import Matrix
 

@@ -14,6 +14,7 @@ from depjax.base import AnyArray, Key, Method, Params, Sample, Set, State, compi
 from depjax.loop.cell import Cell, Fed, Noise
 from depjax.methods import SMM, Gradient
 from depjax.problems import DictionaryLearning
+from depjax.problems.dictionary import LARGE_RESIDUAL, STALLED_RESIDUAL
 from depjax.streams.sampling import over_rows
 
 AVERAGING = 3
@@ -22,10 +23,6 @@ ALIKE = 0.99
 """The cosine above which two atoms count as copies."""
 WELL_CODED = 0.9
 """The cosine between a row and its reconstruction below which the row is badly coded."""
-LARGE_RESIDUAL = 1e-3
-"""A code whose optimality residual exceeds this does not count as optimal."""
-STALLED_RESIDUAL = 1e-4
-"""Above this, float32 has stopped far short of its rounding error."""
 
 
 Optimizer: TypeAlias = Gradient | SMM

@@ -58,7 +58,8 @@ class Averaged(Forwarding):
     Args:
         method: Any method. If the method keeps an iterate for several samples, that iterate
             counts once for each of them.
-        start: The number of samples to leave out. It counts samples under `Batched` too.
+        start: The number of samples to leave out. It counts samples under `Batched` too. A
+            sweep that would leave out all of its samples is refused.
         fraction: An alternative to `start`. With 0.5, the mean is over the last half of the
             sweep's samples. Such a run starts again when you raise the number of samples.
         power: p, at least 0. The weight of θ_k is k·(k + 1)···(k + p − 1), which is about k^p.
@@ -134,6 +135,15 @@ class Averaged(Forwarding):
         share = self._share(jnp.maximum(state.mean.count + 1, 1).astype(float), batch_size)
         mean = state.mean.including(self.method.output(params, inner), share)
         return params, AveragedState(inner, mean)
+
+    def check_horizon(self, steps: int, samples_per_step: int) -> None:
+        if self.start and self.start // samples_per_step >= steps:
+            raise ValueError(
+                f"Averaged leaves out the first {self.start:,.0f} samples, but the run gives it "
+                f"only {steps * samples_per_step:,}, so nothing would be averaged; lower start, "
+                "raise samples, or give a fraction in place of start"
+            )
+        super().check_horizon(steps, samples_per_step)
 
     def _samples_left_out(self) -> Array:
         if self.fraction is None:

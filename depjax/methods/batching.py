@@ -65,9 +65,9 @@ class MiniBatch(Wrapper):
         step = functools.partial(self._update, problem, key, params, state, total, sample)
         return self._commit(params, state, step, due=due, held=self.batch_size, memory=memory)
 
-    def check_horizon(self, steps: int) -> None:
+    def check_horizon(self, steps: int, samples_per_step: int) -> None:
         self._require_an_update(steps, self.batch_size, "batch_size")
-        super().check_horizon(int(steps // self.batch_size))
+        super().check_horizon(int(steps // self.batch_size), samples_per_step)
 
     def _updated(self, memory: PyTree) -> Array:
         return memory[0] == 0
@@ -124,9 +124,9 @@ class DataDrop(Wrapper):
         step = functools.partial(self.method.step, problem, key, params, state.inner, sample)
         return self._commit(params, state, step, due=due, held=self.period, memory=memory)
 
-    def check_horizon(self, steps: int) -> None:
+    def check_horizon(self, steps: int, samples_per_step: int) -> None:
         self._require_an_update(steps, self.period, "period")
-        super().check_horizon(int(steps // self.period))
+        super().check_horizon(int(steps // self.period), samples_per_step)
 
     def _updated(self, memory: PyTree) -> Array:
         return memory == 0
@@ -198,9 +198,9 @@ class RandomizedBatching(Wrapper):
         step = functools.partial(self._update, problem, key, params, state, total, sample)
         return self._commit(params, state, step, due=due, held=length, memory=memory)
 
-    def check_horizon(self, steps: int) -> None:
+    def check_horizon(self, steps: int, samples_per_step: int) -> None:
         self._require_an_update(steps, self.batch_size, "batch_size")
-        super().check_horizon(int(steps // self.batch_size))
+        super().check_horizon(int(steps // self.batch_size), samples_per_step)
 
     def _updated(self, memory: PyTree) -> Array:
         return memory[0] == 0

@@ -52,5 +52,5 @@ class Forwarding(Method):
     def check(self, problem: Problem) -> None:
         self.inner.check(problem)
 
-    def check_horizon(self, steps: int) -> None:
-        self.inner.check_horizon(steps)
+    def check_horizon(self, steps: int, samples_per_step: int) -> None:
+        self.inner.check_horizon(steps, samples_per_step)

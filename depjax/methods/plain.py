@@ -67,5 +67,5 @@ class _PlainMethod(Method):
     def check(self, problem: Problem) -> None:
         self._member("check")(problem)
 
-    def check_horizon(self, steps: int) -> None:
-        self._member("check_horizon")(steps)
+    def check_horizon(self, steps: int, samples_per_step: int) -> None:
+        self._member("check_horizon")(steps, samples_per_step)

@@ -130,11 +130,13 @@ class ReverseReplay(Wrapper):
         held = jnp.where(count <= size + gap, size + gap + 1, jnp.where(waiting, gap + 1, 1))
         return self._commit(params, state, step, due=due, held=held, memory=(count + 1, buffer))
 
-    def check_horizon(self, steps: int) -> None:
+    def check_horizon(self, steps: int, samples_per_step: int) -> None:
         span = self.buffer_size + int(self.gap)
         self._require_an_update(steps, span + 1, "buffer_size or gap")
         blocks, rest = divmod(steps - span, span)
-        super().check_horizon(blocks * self.buffer_size + min(rest, self.buffer_size))
+        super().check_horizon(
+            blocks * self.buffer_size + min(rest, self.buffer_size), samples_per_step
+        )
 
     def _updated(self, memory: PyTree) -> Array:
         block, position = jnp.divmod(memory[0] - 1, self.buffer_size + jnp.int32(self.gap))

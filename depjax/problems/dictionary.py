@@ -19,6 +19,11 @@ from depjax.problems.means import full_precision
 from depjax.problems.problem import Problem
 from depjax.prox import Ball, NonNegativeBall, PerColumn
 
+LARGE_RESIDUAL = 1e-3
+"""A code whose optimality residual exceeds this does not count as optimal."""
+STALLED_RESIDUAL = 1e-4
+"""Above this, float32 has stopped far short of its rounding error."""
+
 
 class DictionaryLearning(Problem):
     """Learn a dictionary of atoms whose combinations approximate the samples: equation (22).
@@ -153,6 +158,18 @@ class DictionaryLearning(Problem):
         codes = self.code(atoms, rows)[0]
         return self._weighted_gradient(atoms, rows, codes, weights[:, None] * codes)
 
+    @full_precision()
+    def stops_short(self, law: Law, params: ArrayLike) -> Array:
+        """Whether the root mean square of the codes' residuals exceeds 10⁻³.
+
+        Where neither signs nor a penalty bound the codes, a smaller residual can hide a large error
+        in the loss, and the limit is 10⁻⁴.
+        """
+        (samples, weights), coder = law(params), self.coder
+        is_bounded = (self.nonnegative and coder.nonnegative) | (coder.l1 + coder.l2 > 0)
+        limit = jnp.where(is_bounded, LARGE_RESIDUAL, STALLED_RESIDUAL)
+        return weights @ jnp.square(self.code(params, samples)[1]) > limit**2
+
     def batched(self) -> "DictionaryLearning":
         """Return this problem itself, since it already codes a whole batch at once."""
         return self
@@ -232,7 +249,8 @@ class CodingResidual(Minimized):
 
     The value is the largest residual that `DictionaryLearning.code` reports over the stream's law.
     A value above about 1e-3 means that the coding problem is too ill-conditioned for the precision.
-    Raise `l2`, or use float64.
+    Raise `l2`, or use float64. Where the typical residual is that large, a sweep withholds the
+    other measures.
 
     Examples:
         >>> import numpy as np, depjax as dj
@@ -246,6 +264,11 @@ class CodingResidual(Minimized):
     def description(self) -> str:
         """A label for plots and tables."""
         return "largest coding residual"
+
+    @property
+    def needs_solved_loss(self) -> bool:
+        """False, since this measure is there to show codes that are not optimal."""
+        return False
 
     def __call__(self, problem: DictionaryLearning, law: Law, params: Array) -> Array:  # type: ignore[override]
         return _code(self, problem, params, law(params)[0])[1].max()

@@ -161,6 +161,14 @@ class Problem(Component):
         of_row = self.gradient if self._has("gradient") else self.loss
         return over_table(total_of, of_row, params, law, params)
 
+    def stops_short(self, law: Law, params: Params) -> Array | None:
+        """Whether an inner solve behind the loss has failed to converge on the samples of `law`.
+
+        A sweep then withholds the reading of every measure that reads the law. The default is None,
+        for a loss that has no inner solve.
+        """
+        return None
+
     def batched(self) -> "Problem":
         """Return the same problem for a `Batched` stream. Its loss is the mean over a batch."""
         return _BatchMean(self)

@@ -257,7 +257,7 @@ def _say_what_is_missing(nodes: Mapping[str, Node], programs: list[Program], pla
     computed = {programs[task.program].label for task in plan.tasks if task.action != "keep"}
     for label, node in nodes.items():
         rules = next(program.cell.measures for program in programs if program.label == label)
-        node.withheld |= {name: rules[name].core.explain(x) for name, x in node.doubts.items()}
+        node.withheld |= {name: rules[name].explain(x) for name, x in node.doubts.items()}
         if label not in computed:
             continue
         if count := int(node.diverged.sum()):

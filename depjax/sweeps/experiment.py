@@ -26,6 +26,7 @@ from depjax.methods.plain import MethodLike, as_method
 from depjax.problems import Problem
 from depjax.problems.problem import under_each
 from depjax.streams import Batched, Reference
+from depjax.streams.finite.checked import kernel_checks
 from depjax.streams.wrappers import samples_per_step
 
 MAX_SAMPLES = 2_000_000_000
@@ -158,11 +159,17 @@ class Experiment:
                 for method, problem in self._combinations(own.method, cell.problem):
                     method.check(problem)
                 for method, size in self._combinations(own.method, sizes):
-                    method.check_horizon(self.samples // size)
+                    method.check_horizon(self.samples // size, size)
         for name, rules in cell.measures.items():
             with _speaking_of(f"measure {name!r}"):
                 for rule, problem in self._combinations(rules, cell.problem):
                     rule.check(problem)
+        if any(map(kernel_checks, cells(cell.stream))):
+            for stream, problem in self._combinations(cell.stream, cell.problem):
+                start = problem.regularizer.prox(problem.initial(jax.random.key(0)), 0.0)
+                for check in kernel_checks(stream):
+                    with _speaking_of("the stream's kernel at the problem's start"):
+                        check(start)
 
     def _combinations(self, first: PyTree, second: PyTree) -> Iterator[tuple[PyTree, PyTree]]:
         """Every pair of values. Each value is built once, since there can be very many pairs."""

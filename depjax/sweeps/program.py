@@ -19,6 +19,7 @@ from depjax.loop.cell import Carry, Cell, Stop
 from depjax.loop.keys import Use, seed_keys
 from depjax.loop.routes import find_routes
 from depjax.problems.means import measuring
+from depjax.streams.finite.checked import broken_kernels
 from depjax.streams.wrappers import Reference, draw_reference, is_approximate
 from depjax.sweeps.experiment import Experiment
 from depjax.sweeps.fingerprint import Hasher, is_built_in, unseen
@@ -229,11 +230,14 @@ class Program:
         laws = {name: functools.partial(law, name) for name in cell.measures}
         with measuring():
             after, readings = cell.read(keys, laws, *_at_stop(groups))
+        is_finite = trees.all_finite(after.params)
+        for is_broken in broken_kernels(after.stream):
+            is_finite &= ~is_broken
         return {
             "draws": Named(after.draws),
             "memory": Named(after.memory),
             "readings": Named(readings),
-            "is_finite": trees.all_finite(after.params),
+            "is_finite": is_finite,
         }
 
     def _floors(self, cell: Cell, keys: PRNGKeyArray, **groups: PyTree) -> Groups:

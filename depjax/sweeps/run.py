@@ -165,7 +165,7 @@ class Runner:
         for name, rule in cell.measures.items():
             doubts = progress.reports[str(Name("readings", name, 1))][0]
             if np.all(doubts > 0):
-                raise ValueError(f"measure {name!r}: {rule.core.explain(float(doubts.max()))}")
+                raise ValueError(f"measure {name!r}: {rule.explain(float(doubts.max()))}")
         return progress
 
     def _drive(self, block: Block, progress: Progress, count: Callable[[float], None]) -> Progress:

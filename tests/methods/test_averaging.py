@@ -93,9 +93,9 @@ def test_averaged_is_the_weighted_mean_of_the_iterates(x64, options, weight):
 def test_start_fraction_and_half_life_count_samples_under_batched():
     problem = dj.problems.DictionaryLearning(features=1, rank=1, init=[[0.0]])
     methods = {
-        "start": Averaged(Clock(), start=dj.Axis("start", [0, 40, 42, 100])),
+        "start": Averaged(Clock(), start=dj.Axis("start", [0, 40, 42, 99])),
         "fraction": Averaged(Clock(), fraction=dj.Axis("fraction", [0.2, 1.0])),
-        "half_life": Averaged(Averaged(Clock(), start=1000), half_life=8),
+        "half_life": Averaged(Averaged(Clock(), start=96), half_life=8),
     }
     stream = dj.Batched(dj.IID([[1.0]]), 4)
     result = dj.sweep(

@@ -79,6 +79,8 @@ def last_point(method, samples, batch=None):
     [
         (MiniBatch(SGD, 8), None, 8, "lower batch_size"),
         (Averaged(DataDrop(SGD, 8)), 3, 24, "lower period"),
+        (Averaged(SGD, start=7), None, 8, "nothing would be averaged; lower start"),
+        (Averaged(Averaged(SGD, start=10), half_life=2), 4, 12, "lower start"),
         (RandomizedBatching(SGD, 8, cap=1), None, 8, "lower batch_size"),
         (ReverseReplay(SGD, 5, gap=2), None, 8, "lower buffer_size or gap"),
     ],

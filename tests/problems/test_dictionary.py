@@ -189,3 +189,30 @@ def test_mistakes_are_named(options, message):
 def test_samples_of_the_wrong_length_are_refused():
     with pytest.raises(ValueError, match="features=6"):
         make().loss(data()[0], np.ones(2 * FEATURES))
+
+
+@pytest.mark.slow
+def test_a_sweep_withholds_what_rests_on_codes_that_are_not_optimal():
+    """The one step moves the atoms to within `spread` of a line, where float32 can stall."""
+    rng = np.random.default_rng(0)
+    line, apart, rows = (rng.standard_normal(shape) for shape in [(16, 1), (16, 4), (50, 16)])
+
+    class Squeeze(dj.base.Method):
+        spread: float
+
+        def init(self, problem, params, sample):
+            return ()
+
+        def step(self, problem, key, params, state, sample):
+            return (line + self.spread * apart) / 16, state
+
+    problem = DictionaryLearning(16, 4, nonnegative=False, init=apart / 16)
+    methods = {"a": Squeeze(dj.Axis("spread", [1.0, 1e-4, 1e-5]))}
+    measures = {"f": dj.Objective(), "error": NormalizedError(), "residual": CodingResidual()}
+    with jax.enable_x64(False), pytest.warns(dj.base.DepjaxWarning, match="nearly dependent"):
+        ends = dj.sweep(problem, dj.IID(rows), methods, measures, seeds=1, samples=1)["a"]
+    clean, stalled = (ends.dataset.isel(seed=0, samples=-1, spread=i) for i in (0, [1, 2]))
+    assert clean["f"] == pytest.approx(np.linalg.lstsq(line + apart, rows.T)[1].mean(), rel=1e-5)
+    assert clean["error"] == pytest.approx(np.sqrt(50 * clean["f"].item() / np.sum(rows**2)), 1e-5)
+    assert stalled["f"].isnull().all() and stalled["error"].isnull().all()
+    assert (stalled["residual"] > 1e-4).all() and not stalled["diverged"].any()

@@ -116,3 +116,20 @@ def test_projected_sgd_reaches_the_predicted_noise_floor():
 def test_refusals(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def drifting(start, rate, values):
+    """θ grows by `rate` a step, and the kernel is stochastic while θ lies between 0 and 1."""
+    chain = StateDependentChain(lambda p: jnp.array([[1 - p, p], [p, 1 - p]]), values)
+    problem = dj.Problem(gradient=lambda p, x: 0.0 * x.sum() - 1, init=start)
+    parts = {"a": dj.Gradient(dj.sgd, learning_rate=rate)}, {"p": dj.theory.Parameters()}
+    return dj.sweep(problem, dj.Batched(chain, 2), *parts, seeds=1, samples=20)["a"]
+
+
+@pytest.mark.parametrize("values", [[0, 1], [0.0, 1.0]])
+def test_a_kernel_that_is_not_stochastic_gives_no_number(values):
+    with pytest.raises(ValueError, match=r"kernel at the problem's start: row 0 .* holds -0\.5"):
+        drifting(dj.Axis("start", [0.5, 1.5]), 0.01, values)
+    with pytest.warns(dj.base.DepjaxWarning, match="1 of 2 runs diverged"):
+        found = drifting(0.5, dj.Axis("rate", [0.01, 0.1]), values)
+    np.testing.assert_allclose(found["p"].isel(seed=0, samples=-1), [0.6, np.inf], rtol=1e-5)

@@ -10,9 +10,10 @@ from jaxtyping import Array, ArrayLike
 from depjax.base import Axis, BlockStream, Key, Params, Sample, trees
 from depjax.base.axis import find_axes, lift
 from depjax.prox.compiling import compiled_once
+from depjax.streams.finite.checked import CheckedRow
 from depjax.streams.finite.markov import MarkovChain, as_row
 from depjax.streams.finite.table import as_table, num_rows
-from depjax.streams.finite.transition import ROW_SUM_TOLERANCE
+from depjax.streams.finite.transition import ROW_SUM_TOLERANCE, as_stochastic
 from depjax.streams.noise import fine_uniform, uniform_index
 
 
@@ -30,9 +31,10 @@ class StateDependentChain(BlockStream):
     Keep the number of states n small: each step evaluates the whole matrix, and `law` solves for
     π_θ in n³ operations.
 
-    Compiled code cannot raise an error. If P_θ is not a stochastic matrix, float samples and the
-    law become NaN. The law is also NaN if it is not unique. Call `at(params)` to learn what is
-    wrong.
+    A sweep refuses a kernel that is not a stochastic matrix at the problem's start. Compiled code
+    cannot raise an error, so a run that meets such a matrix later counts as diverged. Its float
+    samples and its law become NaN. The law is also NaN if it is not unique. Call `at(params)` to
+    learn what is wrong.
 
     Args:
         kernel: A function from the parameters to the (n, n) matrix P_θ, in JAX. The fields of an
@@ -62,10 +64,12 @@ class StateDependentChain(BlockStream):
         self.values = as_table(values)
         self.start = as_row("start", start, lift(num_rows, self.values))
 
-    def init(self, key: Key) -> Array:
+    def init(self, key: Key) -> Array | CheckedRow:
         if self.start is None:
-            return uniform_index(key, (), num_rows(self.values))
-        return jnp.asarray(self.start, jnp.int32)
+            row = uniform_index(key, (), num_rows(self.values))
+        else:
+            row = jnp.asarray(self.start, jnp.int32)
+        return row if all(map(_is_float, jax.tree.leaves(self.values))) else CheckedRow(row)
 
     def noise(self, key: Key, n: int) -> Array:
         """For each step and each state j, 1/E_j with an independent E_j ~ Exp(1).
@@ -74,26 +78,35 @@ class StateDependentChain(BlockStream):
         """
         return 1 / (1e-30 - jnp.log1p(-fine_uniform(key, (n, num_rows(self.values)))))
 
-    def advance(self, noise: Array, state: Array, params: Params) -> tuple[Sample, Array]:
-        row = trees.take(self._matrix(params), state)
+    def advance(
+        self, noise: Array, state: Array | CheckedRow, params: Params
+    ) -> tuple[Sample, Array | CheckedRow]:
+        odds = trees.take(self._matrix(params), self.index(state))
         # See `noise`. Searching a cumulative sum would round small probabilities away.
-        state = jnp.argmax(row * noise).astype(jnp.int32)
-        valid = _is_stochastic(row)
+        row = jnp.argmax(odds * noise).astype(jnp.int32)
+        valid = _is_stochastic(odds)
 
         def spoil(leaf: Array) -> Array:
-            is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
-            return jnp.where(valid, leaf, jnp.nan) if is_float else leaf
+            return jnp.where(valid, leaf, jnp.nan) if _is_float(leaf) else leaf
 
-        return jax.tree.map(spoil, trees.take(self.values, state)), state
+        sample = jax.tree.map(spoil, trees.take(self.values, row))
+        if isinstance(state, CheckedRow):
+            return sample, CheckedRow(jnp.where(valid & (state.row >= 0), row, -1))
+        return sample, row
 
-    def index(self, state: Array) -> Array:
+    def index(self, state: Array | CheckedRow) -> Array:
         """Return the number of the row of `values` that the stream emitted last."""
-        return state
+        return jnp.maximum(state.row, 0) if isinstance(state, CheckedRow) else state
 
     def law(self, params: Params) -> tuple[Sample, Array]:
         """Return every state's value, and the weights π_θ."""
         matrix = self._matrix(params)
         return self.values, jnp.where(_is_stochastic(matrix), _stationary(matrix), jnp.nan)
+
+    def check_kernel(self, params: Params) -> None:
+        """Refuse a P_θ that is not stochastic, and name its first bad row."""
+        if not _is_stochastic(matrix := self._matrix(params)):
+            as_stochastic(np.asarray(matrix), "the matrix")
 
     def at(self, params: Params) -> MarkovChain:
         """Return P_θ at fixed parameters as a `MarkovChain`, which checks it and knows its Δ."""
@@ -125,6 +138,10 @@ def _as_kernel(kernel: object) -> object:
             "goes in a MarkovChain"
         )
     return kernel
+
+
+def _is_float(leaf: Array) -> bool:
+    return jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
 def _is_stochastic(rows: Array) -> Array:
