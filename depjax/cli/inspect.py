@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -65,7 +66,7 @@ def _data(file: Path, reader: dict[str, Any]) -> Iterator[str]:
     from depjax.io.sources import Notes
     from depjax.streams import Graph
 
-    data = understand(file, Options(**reader), notes := Notes())
+    data = understand(file, Options(**reader, sparse="auto"), notes := Notes())
     yield f"{file}: {headline(data)}"
     yield from _graph(data) if isinstance(data, Graph) else _matrix(data)
     if notes:
@@ -88,10 +89,18 @@ def _graph(graph: Any) -> Iterator[str]:
 
 
 def _matrix(matrix: Any) -> Iterator[str]:
-    mean = matrix.mean(dtype=float)
+    import scipy.sparse
+
+    is_sparse = scipy.sparse.issparse(matrix)
+    mean = (matrix.data if is_sparse else matrix).sum(dtype=float) / math.prod(matrix.shape)
     yield f"{matrix.dtype.name} values from {matrix.min():g} to {matrix.max():g}, mean {mean:g}"
-    yield f"first sample: {_outline(matrix[0])}"
-    yield f"last sample: {_outline(matrix[-1])}"
+    if is_sparse:
+        lengths = matrix.count_nonzero(axis=1)
+        spread = f"{lengths.min():,} to {lengths.max():,}, mean {lengths.mean():.1f}"
+        yield f"nonzero values in a sample: {spread}"
+    else:
+        yield f"first sample: {_outline(matrix[0])}"
+        yield f"last sample: {_outline(matrix[-1])}"
 
 
 def _netcdf_kind(file: Path) -> str:

@@ -205,7 +205,8 @@ def _read(file: Path, reading: dict[str, Any], nonnegative: bool) -> Any:
     from depjax.streams import Graph
 
     flags = {name: value for name, value in reading.items() if name != "largest_component"}
-    data = understand(file, Options(nonnegative=nonnegative, **flags), notes := Notes())
+    options = Options(nonnegative=nonnegative, sparse="auto", **flags)
+    data = understand(file, options, notes := Notes())
     if reading.get("largest_component"):
         if not isinstance(data, Graph):
             raise ValueError("--largest-component applies to a graph, but this file is a matrix")

@@ -15,6 +15,7 @@ from depjax.base.checks import check_keywords, integer, real, suggest
 from depjax.config.file import AXIS_KEYS
 from depjax.config.names import Names
 from depjax.config.paths import without_paths
+from depjax.io import read_data, read_libsvm, read_matrix
 from depjax.methods import Gradient
 
 MAX_AXIS_LENGTH = 100_000
@@ -127,6 +128,8 @@ class Builder:
             keywords[name] = lift(self._names.path, self.build(given.pop("path"), (*key, "path")))
         if "values" in parameters and "values" not in given and self._states is not None:
             keywords["values"] = self._states
+        if target in (read_libsvm, read_matrix, read_data) and "sparse" not in given:
+            keywords["sparse"] = "auto"
         check_keywords(target, [*keywords, *given])
         keywords |= self._each(given, key)
         if inspect.isclass(target) and issubclass(target, eqx.Module) and find_axes(keywords):

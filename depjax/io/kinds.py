@@ -9,6 +9,7 @@ import scipy.sparse
 from depjax.base.checks import counted
 from depjax.io.edges import EdgeList
 from depjax.io.graphs import adjacency_in_text
+from depjax.io.matrices import Matrix
 from depjax.io.text import Text, is_label_name, is_missing, is_number
 from depjax.streams import Graph
 
@@ -34,13 +35,13 @@ def is_graph(content: Any, suffixes: list[str]) -> bool:
     return bool(edges.named) or (edges.width > 1 and _rows_are_edges(edges, content.comments))
 
 
-def headline(data: Graph | np.ndarray) -> str:
+def headline(data: Graph | Matrix) -> str:
     """The kind and size of what was read."""
     if isinstance(data, Graph):
         return (
             f"a graph with {counted(data.num_nodes, 'node')} and {counted(data.num_edges, 'edge')}"
         )
-    return f"a matrix with {counted(len(data), 'sample')} of {counted(data.shape[1], 'value')}"
+    return f"a matrix with {counted(data.shape[0], 'sample')} of {counted(data.shape[1], 'value')}"
 
 
 def _array_is_graph(array: Any) -> bool:

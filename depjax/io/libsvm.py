@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import csr_array
 
 from depjax.io.sources import check_lines, line_at
 
@@ -49,7 +49,10 @@ def parse_libsvm(text: bytes) -> Entries:
     labels, rows = numbers[starts], np.repeat(np.arange(len(counts)), counts)
     indices, values = np.delete(numbers, starts).reshape(-1, 2).T
     if indices.max() >= 1e9:
-        raise ValueError("a feature's index has over 9 digits, so it is over 2 GiB when dense")
+        raise ValueError(
+            "a feature's index has over 9 digits, so even one row is over 2 GiB when dense; number "
+            "the features that occur from 1"
+        )
     indices = indices.astype(np.int64)
     places = np.sort(rows * 10**9 + indices)
     faults = {
@@ -63,11 +66,12 @@ def parse_libsvm(text: bytes) -> Entries:
     return Entries(labels, rows, indices, values)
 
 
-def as_tables(files: list[Entries]) -> list[tuple[coo_array, np.ndarray]]:
+def as_tables(files: list[Entries]) -> list[tuple[csr_array, np.ndarray]]:
     """Each file's sparse features and its labels. All the files share one base and one width."""
     base = min(1, *(file.indices.min() for file in files))
     width = max(file.indices.max() for file in files) + 1 - base
-    return [
-        (coo_array((values, (rows, indices - base)), (len(labels), width)), labels)
-        for labels, rows, indices, values in files
-    ]
+    tables = []
+    for labels, rows, indices, values in files:
+        places = rows.astype(np.int32), (indices - base).astype(np.int32)  # as scikit-learn needs
+        tables.append((csr_array((values, places), (len(labels), width)), labels))
+    return tables

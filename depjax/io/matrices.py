@@ -1,17 +1,22 @@
 """A matrix with one sample a row out of text or an array, and the windows of a series."""
 
 import math
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array, sparray
 
-from depjax.base.checks import as_array, counted, integer
-from depjax.io.options import Options, find_columns
+from depjax.base.checks import as_array, counted, integer, widened
+from depjax.io.options import Options, Sparse, find_columns
 from depjax.io.sources import MAX_BYTES, MIB, Notes
 from depjax.io.tables import Table
 from depjax.io.text import Text
+
+Matrix: TypeAlias = np.ndarray | csr_array
+SPARSE_SHARE, SMALL_TABLE = 1 / 20, 2**20
+"""A table is sparse if under this share of it is not zero. A small one is still quicker dense."""
 
 
 def sliding_windows(series: ArrayLike, width: int, step: int = 1) -> np.ndarray:
@@ -42,8 +47,36 @@ def sliding_windows(series: ArrayLike, width: int, step: int = 1) -> np.ndarray:
     return windows[:: step * channels]
 
 
-def as_matrix(source: Any, options: Options, notes: Notes) -> np.ndarray:
+def stays_sparse(tables: list[sparray], sparse: Sparse) -> bool:
+    """Whether these tables, which are used together, are to be returned as sparse matrices."""
+    if sparse != "auto":
+        return sparse
+    size = sum(math.prod(table.shape) for table in tables)
+    is_sparse = sum(table.nnz for table in tables) < SPARSE_SHARE * size
+    return size > SMALL_TABLE and (is_sparse or 8 * size > MAX_BYTES)
+
+
+def as_dense(table: sparray) -> np.ndarray:
+    """A sparse table as an array, unless that is too large."""
+    if math.prod(table.shape) * table.dtype.itemsize > MAX_BYTES:
+        raise ValueError(
+            f"a sparse matrix of {' × '.join(f'{n:,}' for n in table.shape)} is over 2 GiB when "
+            "dense; read it with sparse=True"
+        )
+    return table.toarray()
+
+
+def as_matrix(source: Any, options: Options, notes: Notes) -> Matrix:
     """The samples of a table or a stored array, as one series or in windows if that is asked."""
+    is_series = options.window or options.flatten
+    is_stored_sparse = scipy.sparse.issparse(source) and source.ndim == 2 and 0 not in source.shape
+    if is_stored_sparse and not is_series and stays_sparse([source], options.sparse):
+        return _from_sparse(source, options, notes)
+    matrix = _as_dense_matrix(source, options, notes)
+    return csr_array(widened(matrix)) if options.sparse is True else matrix
+
+
+def _as_dense_matrix(source: Any, options: Options, notes: Notes) -> np.ndarray:
     table = Table(source) if isinstance(source, Text) else None
     matrix = table.values if table else _from_array(source, options, notes)
     rest, flatten, width = table.rest if table else matrix[:0], options.flatten, matrix.shape[1]
@@ -75,31 +108,61 @@ def _from_array(array: Any, options: Options, notes: Notes) -> np.ndarray:
     if array.ndim == 0 or 0 in array.shape:
         raise ValueError(f"the array has shape {array.shape}; expected rows of numbers")
     if scipy.sparse.issparse(array):
-        if math.prod(array.shape) * array.dtype.itemsize > MAX_BYTES:
-            raise ValueError(f"a sparse matrix of shape {array.shape} is over 2 GiB when dense")
-        if array.tocsr().nnz < array.nnz:
-            raise ValueError(
-                "an entry is given more than once; list each entry once, and only one triangle of "
-                "a matrix that is declared symmetric"
-            )
-        array = array.toarray()
+        stored, array = array, as_dense(array)
+        _refuse_repeats(stored)
     if array.ndim > 2:
         notes.record(f"flattened each sample of shape {array.shape[1:]} into a row")
-    matrix = array.reshape(len(array), -1)
-    width = matrix.shape[1]
-    if options.columns:
-        matrix = matrix[:, find_columns("columns", options.columns, [], width)]
-    elif options.labels:
-        matrix = np.delete(matrix, find_columns("labels", options.labels, [], width), axis=1)
-        if not matrix.size:
-            raise ValueError("labels leaves no column of numbers")
+    matrix = _wanted_columns(array.reshape(len(array), -1), options)
     order: Any = "F" if matrix.flags.f_contiguous else "C"
     flat = matrix.reshape(-1, order=order)
     for start in range(0, len(flat), MIB):  # A few megabytes at a time, as they are stored.
         chunk = flat[start : start + MIB]
-        for at in np.flatnonzero(~np.isfinite(chunk) | ((chunk < 0) & bool(options.nonnegative))):
+        for at in _faults(chunk, options):
             row, column = np.unravel_index(start + at, matrix.shape, order=order)
-            cause = "negative, and the data must be nonnegative"
-            cause = cause if np.isfinite(chunk[at]) else "not finite; mend it or remove the row"
-            raise ValueError(f"row {row + 1}, column {column + 1}: {chunk[at]} is {cause}")
+            _refuse_entry(row, column, chunk[at].item())
     return matrix
+
+
+def _from_sparse(table: sparray, options: Options, notes: Notes) -> csr_array:
+    """The samples of a stored sparse matrix, which stays sparse."""
+    if table.shape[0] > max(table.nnz, 4 * MIB) or table.shape[1] >= 2**31 - 1:
+        raise ValueError(
+            f"a sparse matrix of {table.shape[0]:,} × {table.shape[1]:,} is past the limits: it "
+            "may have 2³¹ columns, and over 4 million rows only with as many entries"
+        )
+    _refuse_repeats(table)
+    matrix: csr_array = _wanted_columns(csr_array(table), options)
+    for at in _faults(matrix.data, options):
+        _refuse_entry(matrix.tocoo().row[at], matrix.indices[at], matrix.data[at])
+    notes.record(f"kept it sparse, with {counted(matrix.nnz, 'stored value')}")
+    return matrix
+
+
+def _refuse_repeats(table: sparray) -> None:
+    if table.tocsr().nnz < table.nnz:
+        raise ValueError(
+            "an entry is given more than once; list each entry once, and only one triangle of "
+            "a matrix that is declared symmetric"
+        )
+
+
+def _wanted_columns(matrix: Matrix, options: Options) -> Matrix:
+    width = matrix.shape[1]
+    if options.columns:
+        return matrix[:, find_columns("columns", options.columns, [], width)]
+    if options.labels:
+        kept = np.delete(np.arange(width), find_columns("labels", options.labels, [], width))
+        if not kept.size:
+            raise ValueError("labels leaves no column of numbers")
+        return matrix[:, kept]
+    return matrix
+
+
+def _faults(values: np.ndarray, options: Options) -> np.ndarray:
+    return np.flatnonzero(~np.isfinite(values) | ((values < 0) & bool(options.nonnegative)))
+
+
+def _refuse_entry(row: np.integer, column: np.integer, value: float) -> NoReturn:
+    cause = "negative, and the data must be nonnegative"
+    cause = cause if np.isfinite(value) else "not finite; mend it or remove the row"
+    raise ValueError(f"row {row + 1}, column {column + 1}: {value} is {cause}")

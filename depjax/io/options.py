@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Literal
 
 from depjax.base.checks import flag, integer, suggest
 
 Columns = Sequence[str | int]
+Sparse = bool | Literal["auto"]
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 FORMATS = ("table", "edgelist", "adjlist", "gml", "graphml", "pajek", "libsvm")
 
@@ -28,6 +30,7 @@ class Options:
     window: int | None = None
     nonnegative: bool = False
     comments: bool | None = None
+    sparse: Sparse = False
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -45,6 +48,8 @@ class Options:
         for name in ("header", "text_ids", "flatten", "nonnegative", "comments"):
             if getattr(self, name) is not None:
                 flag(name, getattr(self, name))
+        if self.sparse != "auto" and not isinstance(self.sparse, bool):
+            raise ValueError(f'sparse must be true, false or "auto"; got {self.sparse!r:.60}')
         self.skip_rows = integer("skip_rows", self.skip_rows, at_least=0)
         self.window = None if self.window is None else integer("window", self.window)
         for name in ("columns", "labels"):
@@ -54,6 +59,8 @@ class Options:
             raise ValueError("columns must name at least one column")
         if self.kind not in (None, "graph", "matrix"):
             raise ValueError(f"kind (--as) must be 'graph' or 'matrix'; got {self.kind!r}")
+        if self.sparse is True and (self.window or self.flatten):
+            raise ValueError("a series is read as a dense matrix; leave out sparse")
         for name in ("window", "flatten", "labels", "decimal"):
             if getattr(self, name) is not None:
                 if self.kind == "graph":

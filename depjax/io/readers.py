@@ -2,22 +2,24 @@
 
 import os
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
-from depjax.base.checks import as_array, suggest
+from depjax.base.checks import suggest
 from depjax.io.edges import AS_LISTS
 from depjax.io.formats import load
 from depjax.io.graphs import as_graph, could_be_lists
 from depjax.io.kinds import is_graph
 from depjax.io.libsvm import as_tables, parse_libsvm
-from depjax.io.matrices import as_matrix
-from depjax.io.options import Columns, Options
+from depjax.io.matrices import Matrix, as_dense, as_matrix, stays_sparse
+from depjax.io.options import Columns, Options, Sparse
 from depjax.io.sources import Notes, opened, read_text
 from depjax.streams import Graph
 
 Paths = list[str | os.PathLike] | tuple[str | os.PathLike, ...]
+Part = Literal["features", "labels"]
+_PARTS = "features", "labels"
 
 
 def read_graph(
@@ -89,7 +91,8 @@ def read_matrix(
     variable: str | None = None,
     format: str | None = None,
     comments: bool | None = None,
-) -> np.ndarray:
+    sparse: Sparse = False,
+) -> Matrix:
     """Read a matrix of finite numbers with one sample a row.
 
     Titles, headers, label columns and footers are left out; `depjax inspect` shows which those
@@ -115,6 +118,7 @@ def read_matrix(
         variable: The array to take from a .mat or .npz file.
         format: "table" or "libsvm", which are otherwise told from the content.
         comments: Whether #, % and // start comments, for a file where they could start a label.
+        sparse: Return a SciPy CSR matrix, or with "auto" choose as `read_libsvm` does.
 
     Raises:
         ValueError: A cell is missing, not a finite number or ambiguous. The message gives the line.
@@ -127,17 +131,24 @@ def read_matrix(
         [[0.5, 2.0], [1.5, 4.0]]
     """
     shared = ("matrix", separator, header, skip_rows, variable, columns, None, format)
-    return _read(path, Options(*shared, labels, decimal, flatten, window, nonnegative, comments))
+    own = labels, decimal, flatten, window, nonnegative, comments, sparse
+    return _read(path, Options(*shared, *own))
 
 
 @overload
-def read_libsvm(path: str | os.PathLike) -> tuple[np.ndarray, np.ndarray]: ...
-@overload
-def read_libsvm(path: Paths) -> list[tuple[np.ndarray, np.ndarray]]: ...
 def read_libsvm(
-    path: str | os.PathLike | Paths,
-) -> tuple[np.ndarray, np.ndarray] | list[tuple[np.ndarray, np.ndarray]]:
-    """Read LIBSVM (svmlight) text as dense float64 features and their labels.
+    path: str | os.PathLike, *, sparse: Sparse = False
+) -> tuple[Matrix, np.ndarray]: ...
+@overload
+def read_libsvm(path: Paths, *, sparse: Sparse = False) -> list[tuple[Matrix, np.ndarray]]: ...
+@overload
+def read_libsvm(path: str | os.PathLike, *, sparse: Sparse = False, part: Part) -> Matrix: ...
+@overload
+def read_libsvm(path: Paths, *, sparse: Sparse = False, part: Part) -> list[Matrix]: ...
+def read_libsvm(
+    path: str | os.PathLike | Paths, *, sparse: Sparse = False, part: Part | None = None
+) -> object:
+    """Read LIBSVM (svmlight) text as float64 features and their labels.
 
     The labels are as in the file. Indices count from 1, or from 0 if that index is used, and the
     largest one gives the number of features. A file does not state either fact, so read a training
@@ -145,12 +156,16 @@ def read_libsvm(
 
     Args:
         path: A file, which may be compressed with gzip, bz2 or xz; or a list of such files.
+        sparse: Return the features as a SciPy CSR matrix. With "auto", which is what a config
+            uses, they are sparse if they have over 2²⁰ entries of which under 1 in 20 are stored,
+            or if they would be too large otherwise.
+        part: "features" or "labels", to return only that part, as a config's argument needs it.
 
     Returns:
         `(features, labels)`, or for a list of files a list of such pairs.
 
     Raises:
-        ValueError: A line is faulty, or one file's features would take over 2 GiB.
+        ValueError: A line is faulty, or one file's dense features would take over 2 GiB.
 
     Examples:
         >>> import pathlib
@@ -163,19 +178,23 @@ def read_libsvm(
         >>> train, test = dj.read_libsvm(["train", "test"])
         >>> test[0].tolist()
         [[0.0, 3.0, 0.0]]
+        >>> dj.read_libsvm("train", sparse=True, part="features").nnz
+        4
     """
-    if not isinstance(path, list | tuple):
-        return read_libsvm([path])[0]
-    if not path:
+    paths, options = path if isinstance(path, list | tuple) else [path], Options(sparse=sparse)
+    if not paths:
         raise ValueError("the list of files is empty")
+    if part not in (None, *_PARTS):
+        raise ValueError(f"unknown part {part!r:.60}{suggest(str(part), _PARTS)}")
     files = []
-    for one in path:
+    for one in paths:
         with opened(one) as file:
             files.append(parse_libsvm(read_text(file, Notes())))
-    return [
-        (as_array(str(one), features), labels)
-        for one, (features, labels) in zip(path, as_tables(files), strict=True)
-    ]
+    tables = as_tables(files)
+    if part != "labels" and not stays_sparse([table for table, _ in tables], options.sparse):
+        tables = [(as_dense(features), labels) for features, labels in tables]
+    found = tables if part is None else [table[_PARTS.index(part)] for table in tables]
+    return found if paths is path else found[0]
 
 
 def read_data(
@@ -184,7 +203,7 @@ def read_data(
     nonnegative: bool = False,
     window: int | None = None,
     **options: Any,
-) -> Graph | np.ndarray:
+) -> Graph | Matrix:
     """Read a graph or a matrix, whichever the file holds.
 
     Args:
@@ -214,7 +233,7 @@ def _read(path: str | os.PathLike, options: Options) -> Any:
     return understand(path, options, Notes())
 
 
-def understand(path: str | os.PathLike, options: Options, notes: Notes) -> Graph | np.ndarray:
+def understand(path: str | os.PathLike, options: Options, notes: Notes) -> Graph | Matrix:
     """What `read_data` returns, with its remarks left in `notes`."""
     with opened(path) as file:
         suffixes = [suffix.lower() for suffix in Path(path).suffixes]

@@ -153,7 +153,7 @@ def as_matrix(rows: Any, name: str = "the data", columns: Columns = None) -> Any
 def read_rows(matrix: Any, index: Any, nonnegative: bool, name: str = "the data") -> np.ndarray:
     """`matrix[index]` as a dense array, after checking its entries."""
     rows = matrix[index]
-    rows = rows.toarray() if scipy.sparse.issparse(rows) else widened(rows)
+    rows = widened(as_array(f"one block of {name}", rows))
     low, high = rows.min(initial=0), rows.max(initial=0)
     finite = np.isfinite(low) and np.isfinite(high)
     if not finite or (nonnegative and low < 0):

@@ -67,6 +67,11 @@ def test_libsvm_text_and_an_adjacency_list(shows):
     shows("lists --format adjlist", "5 nodes and 4 edges", "format: adjlist")
 
 
+def test_a_sparse_file_is_described_without_making_it_dense(shows):
+    Path("rows").write_text("1 1:0.5 900000000:2\n-1 2:1\n")
+    shows("rows", "2 samples of 900,000,000 values", "in a sample: 1 to 2", "kept it sparse")
+
+
 def test_a_file_that_could_be_either(shows):
     Path("x.txt").write_text("1 2 7\n2 3 9\n")
     shows("x.txt", "--as graph or --as matrix", status=1)

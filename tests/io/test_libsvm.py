@@ -40,6 +40,7 @@ def test_every_reader_takes_the_features(write, form):
     path = write(SAVED[form], "data.csv")
     features, labels = dj.read_libsvm(path)
     assert (features.tolist(), labels.tolist()) == (FEATURES, [1, -1])
+    assert dj.read_libsvm(path, sparse=True)[0].toarray().tolist() == FEATURES
     for reader in (dj.read_matrix, read_data):
         assert reader(path).tolist() == FEATURES
 
@@ -136,3 +137,30 @@ def test_importing_the_readers_loads_none_of_their_parsers():
     heavy = {"scipy.stats", "scipy.signal", "sklearn", "networkx", "bs4"}
     code = f"import sys, depjax.io; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_sparse_files_that_are_read_together_share_their_columns(write):
+    paths = [write("1 0:1 900000000:3\n-1 1:2\n", "train"), write("1 1:2\n-1\n", "test")]
+    (train, labels), (test, _) = dj.read_libsvm(paths, sparse=True)
+    assert (train.format, train.shape, test.shape) == ("csr", *[(2, 900_000_001)] * 2)
+    assert (train.indices.tolist(), train.data.tolist()) == ([0, 900_000_000, 1], [1, 3, 2])
+    assert (test.indptr.tolist(), test.indices.tolist()) == ([0, 1, 1], [1])
+    assert dj.read_libsvm(paths[0], part="labels").tolist() == labels.tolist() == [1, -1]
+    with pytest.raises(ValueError, match="read it with sparse=True"):
+        dj.read_libsvm(paths)
+
+
+def test_a_sparse_matrix_is_checked_and_cut_as_a_dense_one_is(write):
+    path = write("1 1:0.5 2000000:2\n-1 2:1 3:-4\n")
+    assert dj.read_matrix(path, sparse="auto").shape == (2, 2_000_000)
+    assert dj.read_matrix(path, sparse=True, columns=[3, 1]).toarray().tolist() == [
+        [0, 0.5],
+        [-4, 0],
+    ]
+    assert dj.read_matrix(write("0.5,0\n0,2.5\n", "table.csv"), sparse=True).nnz == 2
+    with pytest.raises(ValueError, match="row 2, column 3: -4.0 is negative"):
+        dj.read_matrix(path, sparse=True, nonnegative=True)
+    with pytest.raises(ValueError, match='true, false or "auto"'):
+        dj.read_libsvm(path, sparse="no")
+    with pytest.raises(ValueError, match="did you mean 'labels'"):
+        dj.read_libsvm(path, part="label")
