@@ -9,11 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from depjax.base import Axis, Key, Method, Params, ScalarLike, State, Stream, trees
-from depjax.base.checks import flag, real, require
+from depjax.base.checks import MAX_DENSE_ENTRIES, flag, real, require
 from depjax.base.protocols import FiniteStream
 from depjax.methods.srmm import minimize_surrogate
 from depjax.problems import Problem
 from depjax.streams.finite.indexed import Indexed, IndexedSample
+from depjax.streams.sparse.rows import holds_sparse
 
 
 class Table(NamedTuple):
@@ -82,6 +83,13 @@ class _TableMethod(Method):
     def init(self, problem: Problem, params: Params, sample: IndexedSample) -> Table:
         if not isinstance(sample, _SampleWithLaw):
             raise TypeError("this method needs the samples of method.wrap_stream(stream)")
+        size = sum(map(jnp.size, jax.tree.leaves(params)))
+        if holds_sparse(sample) and sample.num_states * size > MAX_DENSE_ENTRIES:
+            raise ValueError(
+                f"{type(self).__name__} keeps {size:,} numbers for each of {sample.num_states:,} "
+                f"rows, however sparse they are, and the limit is {MAX_DENSE_ENTRIES:,} in all; "
+                "use fewer rows, or a method without a table"
+            )
         row = self._row(params, jax.tree.map(jnp.zeros_like, params))
         return Table.filled_with(row, sample.num_states)
 

@@ -58,9 +58,9 @@ class TDC(Benchmark):
     def _constants(self, law: Table) -> Constants:
         task, step = self.task, self.task._mean_step(law)
         gram = second_moment(task.features, step.visits)
-        here, there = task._ends_of(law.columns)
+        here, there = task._ends_of(law.arrays)
         lengths, onward = np.linalg.norm(here, axis=1), np.linalg.norm(there, axis=1)
-        scale = lengths * task._ratios(law.columns)
+        scale = lengths * task._ratios(law.arrays)
 
         def slope(gamma: float, eta: float) -> float:
             a = step.matrix(gamma)

@@ -1,10 +1,13 @@
 """A stream's law as a table in float64, from which a problem works out its constants."""
 
+import itertools
 from types import SimpleNamespace
 from typing import NamedTuple, cast
 
+import equinox as eqx
 import jax
 import numpy as np
+from scipy.sparse import csr_array
 
 from depjax.base import Law, Params, Stream
 from depjax.base.checks import is_abstract
@@ -13,17 +16,26 @@ from depjax.base.tracing import reads
 from depjax.problems.problem import Problem
 from depjax.streams import Indexed, Reference
 from depjax.streams.sampling import offers
+from depjax.streams.sparse.rows import SparseRows, is_sparse
 from depjax.streams.wrappers import single_samples
 
 _SAME_WEIGHT = 1e-6
 """The relative difference up to which two weights are one: a user's may be rounded to float32."""
 
 
+Column = np.ndarray | SparseRows
+
+
 class Table(NamedTuple):
     """A law: one array for each part of a sample, with a row for each weight."""
 
-    columns: tuple[np.ndarray, ...]
+    columns: tuple[Column, ...]
     weights: np.ndarray
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """The columns, with sparse ones made dense."""
+        return tuple(map(np.asarray, self.columns))
 
 
 class TracedLaw(ValueError):
@@ -71,7 +83,8 @@ def law_at(law: Law, params: Params) -> Table | None:
     shares = np.asarray(weights, float)
     if not np.isfinite(shares).all():
         return None
-    return Table(tuple(map(np.asarray, jax.tree.leaves(samples))), shares / shares.sum())
+    columns = jax.tree.leaves(jax.tree.map(np.asarray, samples), is_sparse)
+    return Table(tuple(columns), shares / shares.sum())
 
 
 def under_law(problem: Problem, law: Law | None) -> Problem:
@@ -83,7 +96,7 @@ def under_law(problem: Problem, law: Law | None) -> Problem:
     return problem.under(stream or SimpleNamespace(law=law))  # type: ignore[arg-type]
 
 
-def has_rows_like(law: Table, columns: tuple[np.ndarray, ...]) -> bool:
+def has_rows_like(law: Table, columns: tuple[Column, ...]) -> bool:
     """Whether the law's samples are shaped like the rows of these columns."""
     return [x.shape[1:] for x in law.columns] == [x.shape[1:] for x in columns]
 
@@ -92,7 +105,7 @@ def same_law(a: Table | None, b: Table | None) -> bool:
     """Whether two tables give each sample the same weight, in any order and with any repeats."""
     if a is None or b is None or not has_rows_like(a, b.columns):
         return False
-    pairs = list(zip(a.columns, b.columns, strict=True))
+    pairs = [_comparable(x, y) for x, y in zip(a.columns, b.columns, strict=True)]
     if all(x is y or np.array_equal(x, y) for x, y in pairs):
         return np.allclose(a.weights, b.weights, rtol=_SAME_WEIGHT, atol=0)
     rows = np.hstack([_stacked(x, y) for x, y in pairs]) + 0.0  # which turns −0 into 0
@@ -101,6 +114,25 @@ def same_law(a: Table | None, b: Table | None) -> bool:
     first = np.bincount(kinds[: len(a.weights)], a.weights, len(distinct))
     second = np.bincount(kinds[len(a.weights) :], b.weights, len(distinct))
     return np.allclose(first, second, rtol=_SAME_WEIGHT, atol=0)
+
+
+def _comparable(x: Column, y: Column) -> tuple[np.ndarray, np.ndarray]:
+    """Two columns as arrays. Beside sparse rows, each distinct row becomes one number."""
+    if not (isinstance(x, SparseRows) or isinstance(y, SparseRows)):
+        return x, y
+    if eqx.tree_equal(x, y):
+        return np.arange(len(x)), np.arange(len(y))
+    dtype = np.float32 if np.float32 in (x.dtype, y.dtype) else np.float64
+    numbers: dict[tuple[bytes, bytes], int] = {}
+
+    def numbered(column: Column) -> np.ndarray:
+        table = column.tocsr() if isinstance(column, SparseRows) else csr_array(column)
+        places, values = table.indices.astype(np.int64), table.data.astype(dtype)
+        spans = itertools.starmap(slice, itertools.pairwise(table.indptr))
+        rows = ((places[span].tobytes(), values[span].tobytes()) for span in spans)
+        return np.array([numbers.setdefault(row, len(numbers)) for row in rows])
+
+    return numbered(x), numbered(y)
 
 
 def _stacked(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
+import scipy.sparse
 import scipy.special
 from jaxtyping import Array
 
@@ -23,10 +24,12 @@ from depjax.problems.benchmark import (
     derive,
     unit_rows,
 )
-from depjax.problems.laws import Table
+from depjax.problems.laws import Column, Table
 from depjax.problems.problem import Problem
+from depjax.problems.sparse_logistic import SparseFit
 from depjax.streams.finite.labels import beside, labels_of
 from depjax.streams.finite.transition import Matrix
+from depjax.streams.sparse.rows import SparseRows
 
 _NEWTON_STEPS = 200
 
@@ -47,8 +50,12 @@ class LogisticRegression(Benchmark):
     None if κ > 0, since the loss is then not convex. It is also None if λ = 0 and a plane separates
     the labels, since no minimiser exists. In both cases `minimum` is only a lower bound.
 
+    Sparse features stay sparse, as `SparseRows`, and their Newton steps come from conjugate
+    gradients. If those do not converge, the `solution` is None too.
+
     Args:
-        features: The vectors a, one a row. The default has 128 rows in 8 dimensions.
+        features: The vectors a, one a row, as an array or a SciPy sparse matrix. The default has
+            128 rows in 8 dimensions.
         labels: Any two numbers, truth values or strings, one for each row.
         l2: λ, the weight of the ridge penalty.
         nonconvex: κ, the weight of the nonconvex penalty.
@@ -62,7 +69,7 @@ class LogisticRegression(Benchmark):
         (array([0.6931]), 0.25)
     """
 
-    states: tuple[np.ndarray, np.ndarray]
+    states: tuple[Column, np.ndarray]
     l2: float
     nonconvex: float
     _threshold: float
@@ -81,7 +88,7 @@ class LogisticRegression(Benchmark):
             features, labels = _generate()
         weights = beside("weights", weights, features if labels_of(features) else labels)
         labels = beside("labels", labels, features)
-        features = as_design("features", features, "rows", "dimension")
+        features = _as_features(features)
         rows, dimension = features.shape
         labels, self._threshold = _two_labels(labels, rows)
         weights = as_weights(weights, rows)
@@ -93,26 +100,23 @@ class LogisticRegression(Benchmark):
         self._build_for(law, self._constants(law))
 
     def _constants(self, law: Table) -> Constants:
-        (features, labels), weights = (np.asarray(x, float) for x in law.columns), law.weights
-        spread, basis = principal_axes(np.sqrt(weights)[:, None] * features)
-        whiten, signs = basis / spread, np.where(labels > self._threshold, 1.0, -1.0)
-        signed = (signs[:, None] * features)[weights > 0] @ whiten
-
-        def fit(l2: float) -> tuple[np.ndarray | None, float]:
-            point, minimum = _minimise(signed, weights[weights > 0], l2 / spread**2)
-            return None if point is None else whiten @ point, minimum
+        features, labels = law.columns
+        signs = np.where(np.asarray(labels, float) > self._threshold, 1.0, -1.0)
+        fit: SparseFit | _DenseFit
+        if isinstance(features, SparseRows):
+            fit = SparseFit(features.tocsr(), signs, law.weights)
+        else:
+            fit = _DenseFit(np.asarray(features, float), signs, law.weights)
 
         def bound(l2: float, kappa: float) -> float:
             steepest = math.sqrt(27 / 64 * features.shape[1])  # the nonconvex penalty's, for κ = 1
-            return math.inf if l2 else longest + kappa * steepest
+            return math.inf if l2 else fit.longest + kappa * steepest
 
-        widest = float(spread.max(initial=0))
-        longest = float(np.linalg.norm(features, axis=1).max())
         bend = derive(lambda l2, kappa: l2 + 2 * kappa, self.l2, self.nonconvex)
-        convex = derive(fit, self.l2)
+        convex = derive(fit.solve, self.l2)
         return {
-            "smoothness": derive(lambda extra: widest**2 / 4 + extra, bend),
-            "gradient_lipschitz": derive(lambda extra: longest**2 / 4 + extra, bend),
+            "smoothness": derive(lambda extra: fit.widest**2 / 4 + extra, bend),
+            "gradient_lipschitz": derive(lambda extra: fit.longest**2 / 4 + extra, bend),
             "gradient_bound": derive(bound, self.l2, self.nonconvex),
             "minimum": derive(itemgetter(1), convex),
             "solution": derive(
@@ -122,9 +126,36 @@ class LogisticRegression(Benchmark):
 
     def loss(self, params: Array, sample: tuple[Array, Array]) -> Array:
         features, label = sample
-        score, squares = jnp.sum(features * params), jnp.square(params)
+        is_sparse = isinstance(features, SparseRows)
+        score = features @ params if is_sparse else jnp.sum(features * params)
+        squares = jnp.square(params)
         penalty = jnp.sum(self.l2 / 2 * squares + self.nonconvex * (squares / (1 + squares)))
         return jax.nn.softplus(jnp.where(label > self._threshold, -score, score)) + penalty
+
+
+class _DenseFit:
+    """A law on dense rows with signs. It has the members of `SparseFit`."""
+
+    def __init__(self, features: np.ndarray, signs: np.ndarray, weights: np.ndarray) -> None:
+        self._spread, basis = principal_axes(np.sqrt(weights)[:, None] * features)
+        self._whiten, self._weights = basis / self._spread, weights[weights > 0]
+        self._signed = (signs[:, None] * features)[weights > 0] @ self._whiten
+        self.widest = float(self._spread.max(initial=0))
+        self.longest = float(np.linalg.norm(features, axis=1).max())
+
+    def solve(self, l2: float) -> tuple[np.ndarray | None, float]:
+        point, minimum = _minimise(self._signed, self._weights, l2 / self._spread**2)
+        return None if point is None else self._whiten @ point, minimum
+
+
+def _as_features(features: Matrix | SparseRows) -> Column:
+    if scipy.sparse.issparse(features):
+        features = SparseRows(features, "features")
+    if not isinstance(features, SparseRows) or features.ndim != 2:
+        return as_design("features", features, "rows", "dimension")
+    if not features.tocsr().nnz:
+        raise ValueError("features is all zeros, so the loss does not depend on the parameters")
+    return features
 
 
 def _two_labels(labels: object, rows: int) -> tuple[np.ndarray, float]:

@@ -11,10 +11,14 @@ from jaxtyping import Array, PyTree
 
 from depjax.base import Law, Params, Sample, trees
 from depjax.base.tracing import size_in_bytes, widest
+from depjax.streams.sparse.rewriting import keeping_sparse
+from depjax.streams.sparse.rows import holds_sparse
 
 PASS_BYTES, TABLE_BYTES = 2**15, 2**22
 """What the rows of one pass may take: in the widest array made for one point, and as data."""
 FEWEST_ROWS, MOST_ROWS = 32, 512
+MOST_SPARSE_ROWS = 2048
+"""Each pass also touches all parameters, which are many more than a sparse row has entries."""
 
 _in_passes = contextvars.ContextVar("in_passes", default=False)
 
@@ -52,7 +56,7 @@ def over_table(
     count = len(weights)
     with full_precision():
         rows = count
-        if _in_passes.get() and count > 2 * FEWEST_ROWS:
+        if (_in_passes.get() or holds_sparse(samples)) and count > 2 * FEWEST_ROWS:
             rows = _rows(of_row, params, samples)
         if count <= 2 * rows:
             return total_of(samples, weights)
@@ -79,8 +83,11 @@ def over_table(
 
 def _rows(of_row: Callable[[PyTree, PyTree], PyTree], params: Params, samples: Sample) -> int:
     row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), samples)
-    jaxpr = jax.make_jaxpr(lambda *both: of_row(*both))(params, row).jaxpr
+    jaxpr = jax.make_jaxpr(keeping_sparse(of_row))(params, row).jaxpr
     tags = [frozenset([i]) for i, tree in enumerate((params, row)) for _ in jax.tree.leaves(tree)]
+    if holds_sparse(samples):  # a loss that needs its row dense gets only a few rows at a time
+        fitting = TABLE_BYTES // max(widest(jaxpr, tags, frozenset([1])), 1)
+        return max(FEWEST_ROWS, min(fitting, MOST_SPARSE_ROWS))
     made = widest(jaxpr, tags, frozenset([0, 1]))
     given = sum(map(size_in_bytes, jax.tree.leaves(row)))
     fitting = min(PASS_BYTES // max(made, 1), TABLE_BYTES // max(given, 1))

@@ -152,11 +152,11 @@ class PolicyEvaluation(Benchmark):
     def _accepts(self, law: Table) -> bool:
         return has_rows_like(law, self.stream.pairs) and all(
             x.dtype.kind in "iu" and x.min() >= 0 and x.max() < len(self.features)
-            for x in law.columns
+            for x in law.arrays
         )
 
     def _mean_step(self, law: Table) -> MeanStep:
-        moves, n = law.columns, len(self.features)
+        moves, n = law.arrays, len(self.features)
         weights = law.weights * self._ratios(moves)
         paid = np.bincount(moves[0], weights * self.rewards[moves[: self.rewards.ndim]], n)
         return MeanStep(self.features, csr_array((weights, moves), (n, n)), paid, self._continues)
@@ -173,9 +173,9 @@ class PolicyEvaluation(Benchmark):
 
     def _constants(self, law: Table) -> Constants:
         step, radius = self._mean_step(law), cast(Ball, self.regularizer).radius
-        here, there = self._ends_of(law.columns)
-        lengths = np.linalg.norm(here, axis=1) * self._ratios(law.columns)
-        pulls = lengths * np.abs(self.rewards[law.columns[: self.rewards.ndim]])
+        here, there = self._ends_of(law.arrays)
+        lengths = np.linalg.norm(here, axis=1) * self._ratios(law.arrays)
+        pulls = lengths * np.abs(self.rewards[law.arrays[: self.rewards.ndim]])
 
         def slopes(gamma: float) -> np.ndarray:
             return lengths * np.linalg.norm(here - gamma * there, axis=1)

@@ -18,6 +18,7 @@ from depjax.base.tracing import reads
 from depjax.problems.means import full_precision, over_table
 from depjax.problems.merging import along, map_cells, merge
 from depjax.prox import Unconstrained, as_regularizer
+from depjax.streams.sparse.rewriting import keeping_sparse
 
 
 class Problem(Component):
@@ -224,7 +225,7 @@ class _BatchMean(Problem):
         return self.single.initial(key)
 
     def loss(self, params: Params, sample: Sample) -> Scalar:
-        return jax.vmap(lambda x: self.single.loss(params, x))(sample).mean()
+        return jax.vmap(lambda x: keeping_sparse(self.single.loss)(params, x))(sample).mean()
 
     def gradient(self, params: Params, sample: Sample) -> Params:
         n = len(jax.tree.leaves(sample)[0])
@@ -235,7 +236,7 @@ class _BatchMean(Problem):
 
 
 def _weighted_loss(problem: Problem, params: Params, samples: Sample, weights: Array) -> Array:
-    return jnp.sum(weights * jax.vmap(lambda x: problem.loss(params, x))(samples))
+    return jnp.sum(weights * jax.vmap(lambda x: keeping_sparse(problem.loss)(params, x))(samples))
 
 
 def _weighted_gradient(problem: Problem, params: Params, samples: Sample, weights: Array) -> Params:

@@ -26,6 +26,7 @@ __all__ = [
     "SelfRepellentWalk",
     "Shuffle",
     "SlowingChain",
+    "SparseRows",
     "Spread",
     "StateDependentChain",
     "VectorAutoRegressive",

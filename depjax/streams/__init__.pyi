@@ -21,5 +21,6 @@ from .motifs.chains import MotifChain as MotifChain
 from .motifs.chains import PivotChain as PivotChain
 from .parallel import Parallel as Parallel
 from .sampling import sample as sample
+from .sparse.rows import SparseRows as SparseRows
 from .wrappers import Batched as Batched
 from .wrappers import Reference as Reference

@@ -16,6 +16,7 @@ from depjax.base.protocols import StreamLike
 from depjax.streams.groups import Group, copies_of, grouped, over_looped_axes, relaxation_time
 from depjax.streams.noise import uniform_index
 from depjax.streams.sampling import as_block_stream, offers
+from depjax.streams.sparse.rows import with_one_store
 from depjax.streams.wrappers import Batched, Reference, Stacked, samples_per_step, single_samples
 
 MOST_AGENTS = 2**20
@@ -275,7 +276,7 @@ def _groups_of(stream: StreamLike | Sequence[StreamLike], n: int | None) -> tupl
         raise ValueError(
             "the agents step together, so give all of them a Batched stream of one size, or none"
         )
-    return grouped(stream[:n])
+    return grouped(with_one_store(stream[:n]))
 
 
 def _check_agent(name: str, stream: StreamLike) -> None:

@@ -178,7 +178,8 @@ def _is_jax(primitive: Primitive) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _primitives(modules_loaded: int) -> set[Primitive]:
-    modules = [m for name, m in list(sys.modules.items()) if name.startswith(("jax.", "equinox."))]
+    packages = "jax.", "equinox.", "depjax."
+    modules = [m for name, m in list(sys.modules.items()) if name.startswith(packages)]
     return {
         x
         for module in modules

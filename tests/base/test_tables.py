@@ -43,7 +43,7 @@ def test_a_missing_entry_and_a_column_of_text_are_refused():
 
 def test_a_sparse_table_that_is_too_large_to_make_dense_is_refused():
     with pytest.raises(ValueError, match="100,000 × 100,000, which is over 2 GiB"):
-        dj.IID(scipy.sparse.eye_array(100_000))
+        dj.problems.StreamingPCA(scipy.sparse.eye_array(100_000))
 
 
 def test_a_default_index_beside_a_shuffled_one_is_refused_with_both_ways_out():

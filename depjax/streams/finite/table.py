@@ -4,11 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
+from scipy.sparse import issparse
 
 from depjax.base import Axis, BlockStream, Params, Sample, State
 from depjax.base.axis import lift
 from depjax.base.checks import as_array, holds_numbers, is_abstract, widened
 from depjax.streams.finite.labels import Labels, beside, in_order, labels_of
+from depjax.streams.sparse.rows import SparseRows
 
 
 class UniformTable(BlockStream):
@@ -30,13 +32,13 @@ def as_table(values: Sample | Axis, name: str = "values") -> Sample:
     """Check an array, or a pytree of arrays, whose first axis lists the states.
 
     A list is read as one array; use a tuple or a dict for several. Labelled arrays take the order
-    of the first.
+    of the first. A SciPy sparse matrix becomes `SparseRows`.
     """
 
     def convert(one: Sample) -> Sample:
         first = first_labelled(one)
         table = jax.tree.map(
-            lambda leaf: _column(name, beside(name, leaf, first)), one, is_leaf=_is_list
+            lambda leaf: _column(name, beside(name, leaf, first)), one, is_leaf=_is_column
         )
         lengths = sorted({len(leaf) for leaf in jax.tree.leaves(table)})
         if len(lengths) != 1:
@@ -50,7 +52,7 @@ def by_state(values: Sample | Axis, owner: object) -> Sample:
     """`values` with its labelled arrays in the order of `owner.labels`. Either may be an axis."""
 
     def arrange(table: PyTree, labels: Labels) -> PyTree:
-        return jax.tree.map(lambda x: in_order("values", x, labels), table, is_leaf=_is_list)
+        return jax.tree.map(lambda x: in_order("values", x, labels), table, is_leaf=_is_column)
 
     def convert(table: PyTree) -> PyTree:
         if first_labelled(table) is None:
@@ -62,16 +64,20 @@ def by_state(values: Sample | Axis, owner: object) -> Sample:
 
 def first_labelled(table: PyTree) -> object:
     """The array whose labels give a table its order, or None if no array has labels."""
-    leaves = jax.tree.leaves(table, _is_list)
+    leaves = jax.tree.leaves(table, _is_column)
     return next((leaf for leaf in leaves if labels_of(leaf) is not None), None)
 
 
-def _is_list(node: object) -> bool:
-    return isinstance(node, list)
+def _is_column(node: object) -> bool:
+    return isinstance(node, list | SparseRows)
 
 
 def _column(name: str, leaf: object) -> object:
     """One array of a table, in a dtype in which JAX neither wraps nor rounds its numbers away."""
+    if issparse(leaf) and getattr(leaf, "ndim", 0) == 2:
+        return SparseRows(leaf, name)
+    if isinstance(leaf, SparseRows) and leaf.ndim > 1 and len(leaf):
+        return leaf
     if is_abstract(leaf):
         return widened(leaf) if isinstance(leaf, jax.Array) else leaf
     array = as_array(name, leaf)

@@ -1,0 +1,1 @@
+"""Tables of sparse rows, which streams emit and losses multiply without making them dense."""
