@@ -41,6 +41,7 @@ nav:
       - dictionary.md
       - networks.md
       - data.md
+      - sparse.md
       - extending.md
       - ecosystem.md
   - Reference:
