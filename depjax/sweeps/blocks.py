@@ -18,6 +18,7 @@ from jaxtyping import Array
 
 from depjax.base.tracing import size_in_bytes
 from depjax.loop.cell import Stop
+from depjax.loop.watching import Watch
 from depjax.sweeps.compile import compile_block, runs_seeds_last
 from depjax.sweeps.program import OUTSIDE, SPAN, STOP, Box, Program
 from depjax.sweeps.trace import Name
@@ -65,6 +66,8 @@ class Progress:
     seconds: float = 0.0
     """In a timed run, the clock."""
     steps_per_call: int = 64
+    watch: Watch = dataclasses.field(default_factory=Watch)
+    """Whether float32 is losing the steps. From then on, the carry has remainders too."""
 
 
 def padded(box: Box, size: Sequence[int]) -> list[list[int]]:
@@ -185,14 +188,10 @@ class _Turn:
         device: jax.Device,
     ) -> None:
         self._program, self._size, self.progress = program, block.size, progress
-        self._calls = compile_block(program, block.size, device)
+        self._device = device
+        self._calls = compile_block(program, block.size, device, progress.watch.is_losing)
         self._values = program.inputs(padded(block.cells, block.size), device)
-        zeros = {
-            name: np.zeros(program.slots[name].shape(block.size), program.slots[name].model.dtype)
-            for name in program.remainders.values()
-            if name not in progress.carry
-        }
-        self._values |= jax.device_put(zeros | progress.carry | reference, device)
+        self._values |= jax.device_put(progress.carry | reference, device)
         if progress.samples < 0:
             self._call("begin", "prepare")
             progress.start_was_outside = bool(np.asarray(self._values[OUTSIDE]).any())
@@ -208,12 +207,16 @@ class _Turn:
         stop = program.stops[ahead]
         first = max(progress.samples, 0) // batch
         last = min(stop.samples // batch, first + progress.steps_per_call)
+        if program.remainders and last > first:
+            if progress.watch.is_due(first):
+                self._judge(first)
+            last = min(last, progress.watch.next_look(first))
         arrives = last == stop.samples // batch
         if last > first:
             took = self._take_steps(first, last)
             pace = max(1, int((last - first) * min(8, CALL_SECONDS / (took + 1e-9))))
-            # A quick call that a stop cut short says little about the pace.
-            if arrives and took < CALL_SECONDS:
+            # A quick call that was cut short says little about the pace.
+            if took < CALL_SECONDS:
                 pace = max(pace, progress.steps_per_call)
             progress.steps_per_call = pace
         if arrives:
@@ -235,12 +238,24 @@ class _Turn:
     def pause(self) -> Progress:
         """The progress, with the carry as it now is."""
         names = [*self._program.carry, *self._program.remainders.values()]
-        self.progress.carry = {name: self._values[name] for name in names}
+        self.progress.carry = {name: self._values[name] for name in names if name in self._values}
         return self.progress
 
     def _call(self, *names: str) -> None:
         for name in names:
             self._values |= self._calls[name](self._values)
+
+    def _judge(self, step: int) -> None:
+        """See what rounding would take from this step, and keep remainders if that is too much."""
+        program, progress = self._program, self.progress
+        self._values[SPAN] = np.array([step, step + 1], np.int32)
+        verdicts = list(self._calls["judge"](self._values).values())
+        sums = [self._values[name] for name in program.remainders]
+        progress.watch = progress.watch.after(step, verdicts, sums)
+        if progress.watch.is_losing:
+            self._calls = compile_block(program, self._size, self._device, keeps_remainders=True)
+            for name, array in zip(program.remainders.values(), sums, strict=True):
+                self._values[name] = jax.device_put(np.zeros_like(array), self._device)
 
     def _timed(self, name: str, first: int, last: int) -> tuple[dict[Name, Array], float]:
         self._values[SPAN] = np.array([first, last], np.int32)

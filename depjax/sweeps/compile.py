@@ -17,8 +17,8 @@ from jaxtyping import Array
 from depjax.base import compiler, trees
 from depjax.base.resources import collector_paused
 from depjax.base.tracing import equations, widest, work
-from depjax.loop.rounding import keeping_remainders
-from depjax.streams.sampling import over_steps, over_whole_chunks
+from depjax.loop.rounding import judging, keeping_remainders
+from depjax.streams import sampling
 from depjax.sweeps.experiment import Settings
 from depjax.sweeps.fingerprint import digest, unseen
 from depjax.sweeps.layout import with_axes_reversed
@@ -107,15 +107,18 @@ class Call(NamedTuple):
 
 @collector_paused()
 def compile_block(
-    program: Program, sizes: Sequence[int], device: jax.Device
+    program: Program, sizes: Sequence[int], device: jax.Device, keeps_remainders: bool = False
 ) -> dict[str, Compiled]:
     """Start to compile every call that a block makes, side by side."""
     on_cpu, settings = compiler.is_cpu(device), program.experiment.settings
     reverse = on_cpu and settings.may_reverse_axes and runs_seeds_last(program, sizes)
+    calls = dict(calls_of(program, on_cpu))
+    if keeps_remainders:
+        calls["steps"] = calls["careful"]
     return {
         name: call.compile(sizes, device, settings, reverse and name == "steps")
-        for name, call in calls_of(program, on_cpu).items()
-        if name != "reference"
+        for name, call in calls.items()
+        if name not in ("reference", "careful")
     }
 
 
@@ -149,6 +152,9 @@ def _make_calls(program: Program, on_cpu: bool) -> dict[str, Call]:
     if program.experiment.timed:
         own = [name for name in program.moving if name.group in RUN]
         calls["clocked"] = _loop(program, own, options, on_cpu)
+    if program.remainders:
+        calls["careful"] = _loop(program, program.moving, options, on_cpu, program.remainders)
+        calls["judge"] = _judge(program, options | compiler.SELDOM_RUN)
     for name in ("read", "floors", "points", "begin", "prepare", "reference"):  # slowest first
         if name not in program.traces:
             continue
@@ -190,45 +196,71 @@ def _once(program: Program, traced: Trace, options: Options) -> Call:
     return Call(function, inputs, outputs, passed, _fingerprint(program, [traced], inputs), options)
 
 
-def _loop(program: Program, moving: list[Name], options: Options, on_cpu: bool) -> Call:
-    """The call that takes the steps first ≤ t < last, which the array `SPAN` holds."""
+def _step_and_noise(program: Program, moving: list[Name]) -> tuple[Trace, Trace, dict[Name, Slot]]:
+    """The step of these arrays, the noise that it reads, and the inputs of a call around both."""
     step = program.traces["step"].only(moving)
-    rows = {name._replace(group="noise"): name for name in step.inputs if name.group == "row"}
+    rows = [name._replace(group="noise") for name in step.inputs if name.group == "row"]
     noise = program.traces["noise"].only(rows)
-    remainders = {name: kept for name, kept in program.remainders.items() if name in moving}
-    outputs = {name: program.slots[name] for name in [*moving, *remainders.values()]}
-    names = dict.fromkeys([SPAN, *outputs, *noise.inputs, *step.inputs])
+    names = dict.fromkeys([SPAN, *moving, *noise.inputs, *step.inputs])
     inputs = {name: program.slots[name] for name in names if name != CHUNK and name.group != "row"}
+    return step, noise, inputs
+
+
+def _rows(noise: Trace, values: Values, chunk: Array) -> dict[Name, Array]:
+    """The noise of a chunk, under the names by which a step reads one row of it."""
+    return {name._replace(group="row"): x for name, x in noise({**values, CHUNK: chunk}).items()}
+
+
+def _loop(
+    program: Program,
+    moving: list[Name],
+    options: Options,
+    on_cpu: bool,
+    remainders: Mapping[Name, Name] | None = None,
+) -> Call:
+    """The call that takes the steps first ≤ t < last, which the array `SPAN` holds."""
+    step, noise, inputs = _step_and_noise(program, moving)
+    sums, added = list(remainders or {}), list((remainders or {}).values())
+    outputs = {name: program.slots[name] for name in [*moving, *added]}
+    inputs |= outputs
     writes_sums = on_cpu and not _is_elementwise(program)
-    loop = over_steps if on_cpu else over_whole_chunks
+    loop = sampling.over_steps if on_cpu else sampling.over_whole_chunks
 
     def steps(values: Values) -> dict[Name, Array]:
-        rewritten = _with_remainders(step, remainders)
+        rewritten = step
+        if sums:  # saved work is still matched by the step as it was traced
+            closed, _ = keeping_remainders(step.closed, step.positions(sums))
+            rewritten = Trace(closed, step.inputs + added, dict.fromkeys(step.outputs + added, True))
         if writes_sums:
             rewritten = rewritten.changed(with_sums)
-
-        def noise_of(chunk: Array) -> dict[Name, Array]:
-            return {rows[name]: x for name, x in noise({**values, CHUNK: chunk}).items()}
 
         def one(row: Values, carry: Values) -> dict[Name, Array]:
             stepped = rewritten({**values, **carry, **row})
             return {name: _fit(x, outputs[name].model) for name, x in stepped.items()}
 
         first, last = values[SPAN]
-        return loop(one, noise_of, {name: values[name] for name in outputs}, first, last)
+        carry = {name: values[name] for name in outputs}
+        return loop(one, functools.partial(_rows, noise, values), carry, first, last)
 
-    compensated = [moving.index(name) for name in remainders]
+    compensated = [moving.index(name) for name in sums]
     fingerprint = digest(on_cpu, compensated, _fingerprint(program, [noise, step], inputs))
     return Call(steps, inputs, outputs, {}, fingerprint, options)
 
 
-def _with_remainders(step: Trace, remainders: Mapping[Name, Name]) -> Trace:
-    """The step with compensated sums. Saved work is matched by the step as it was traced."""
-    sums = list(remainders)
-    pairs = [(step.inputs.index(name), step.outputs.index(name)) for name in sums]
-    closed, kept = keeping_remainders(step.closed, pairs)
-    added = [remainders[sums[i]] for i in kept]
-    return Trace(closed, [*step.inputs, *added], dict.fromkeys([*step.outputs, *added], True))
+def _judge(program: Program, options: Options) -> Call:
+    """The call that tells what rounding would take from the first step of `SPAN`."""
+    step, noise, inputs = _step_and_noise(program, program.moving)
+    sums, verdict = list(program.remainders), jax.ShapeDtypeStruct((), jnp.int32)
+    outputs = {Name("verdict", str(name)): Slot(verdict, program.slots[name].dims) for name in sums}
+
+    def judge(values: Values) -> dict[Name, Array]:
+        closed, _ = judging(step.closed, step.positions(sums))
+        chunk, index = divmod(values[SPAN][0], sampling.CHUNK)
+        row = trees.row(_rows(noise, values, chunk), index)
+        return Trace(closed, step.inputs, dict.fromkeys(outputs, True))({**values, **row})
+
+    fingerprint = digest("judge", _fingerprint(program, [noise, step], inputs))
+    return Call(judge, inputs, outputs, {}, fingerprint, options)
 
 
 def _fingerprint(program: Program, traces: list[Trace], inputs: Iterable[Name]) -> str:

@@ -108,8 +108,8 @@ class Program:
         self.slots[SPAN] = Slot(jax.ShapeDtypeStruct((2,), jnp.int32), Dims())
 
     def names(self, *groups: str) -> list[Name]:
-        """The arrays of these groups."""
-        return [name for name in self.slots if name.group in groups]
+        """The arrays of these groups, group by group."""
+        return [name for group in groups for name in self.slots if name.group == group]
 
     @functools.cached_property
     def carry(self) -> list[Name]:
@@ -249,8 +249,7 @@ class Program:
     def _find_remainders(self) -> dict[Name, Name]:
         step = self.traces["step"]  # a stream's sums are left alone, so a seed keeps its samples
         sums = [name for name in self.names("params", "method", "tracked") if name in step.inputs]
-        pairs = [(step.inputs.index(name), step.outputs.index(name)) for name in sums]
-        kept, _ = find_routes(step.closed.jaxpr, pairs)
+        kept, _ = find_routes(step.closed.jaxpr, step.positions(sums))
         return {sums[i]: Name("remainder", str(sums[i])) for i in kept}
 
     def _find_dims(self, arguments: Sequence[Slot]) -> dict[Name, Dims]:

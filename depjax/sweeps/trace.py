@@ -76,6 +76,10 @@ class Trace:
         """The part that computes some of the outputs."""
         return Trace(self.closed, self.inputs, {name: name in wanted for name in self.outputs})
 
+    def positions(self, names: Sequence[Name]) -> list[tuple[int, int]]:
+        """Where each of these arrays stands among the inputs, and where among the outputs."""
+        return [(self.inputs.index(name), self.outputs.index(name)) for name in names]
+
     @functools.cached_property
     def passed_on(self) -> dict[Name, Name]:
         """The outputs that are merely one of the inputs."""

@@ -88,7 +88,7 @@ def test_a_cell_does_not_depend_on_the_grid_the_seeds_or_the_checkpoints(monkeyp
     other = dj.sweep(PROBLEM, *one, seeds=1, samples=1000, seed=1)["psgd"]
     assert other["g"][0, -1] != alone["g"][0, -1]
 
-    free = psutil.virtual_memory()._replace(available=10**5)  # room for a few cells in a block
+    free = psutil.virtual_memory()._replace(available=25 * 10**4)  # room for a few cells in a block
     monkeypatch.setattr(psutil, "virtual_memory", lambda: free)
     blocks = dj.sweep(PROBLEM, stream, methods, measures, seeds=5, samples=1000)["psgd"].dataset
     xr.testing.assert_allclose(blocks, grid, atol=1e-5)

@@ -23,6 +23,7 @@ from jaxtyping import Array
 from depjax.base import trees
 from depjax.base.checks import warn
 from depjax.base.store import Damaged, Store
+from depjax.loop.watching import Watch
 from depjax.sweeps.blocks import Block, Progress, empty_reports, padded
 from depjax.sweeps.program import Box, Program
 from depjax.sweeps.result import Node, Outline, build_tree, guessed_outline
@@ -113,9 +114,10 @@ class State:
                 progress.seconds = float(file.get("seconds", 0))
                 carry = _group(file, "carry", piece, list(map(str, program.carry)))
                 reports = _group(file, "report", piece, list(progress.reports))
-            # Work that was saved without remainders goes on with zeros in their place.
-            remainders = [name for name in program.remainders.values() if str(name) in carry]
-            for name in [*program.carry, *remainders]:
+            remainders = list(program.remainders.values())
+            is_losing = bool(remainders) and all(str(name) in carry for name in remainders)
+            progress.watch = Watch(is_losing)
+            for name in program.carry + (remainders if is_losing else []):
                 saved = _picked(carry[str(name)], picks)
                 progress.carry[name] = _restored(saved, program.slots[name], block.size)
             passed = [n for n in program.experiment.readings if n <= piece.samples]
