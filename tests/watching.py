@@ -15,6 +15,7 @@ import depjax as dj
 
 STEPS = collections.Counter()
 """The steps taken so far, summed over the cells, for each method's name."""
+_is_quiet = [False]
 _lock, _ctrl_c = threading.Lock(), {"at": None, "seen": threading.Event()}
 
 
@@ -28,7 +29,8 @@ class Watched(dj.base.Method):
         return 0
 
     def step(self, problem, key, params, count, sample):
-        jax.debug.callback(lambda count, _: _tell(self.name, count), count, params)
+        if not _is_quiet[0]:
+            jax.debug.callback(lambda count, _: _tell(self.name, count), count, params)
         rate = self.c / (count + 1.0) ** 0.5
         moved = params - rate * problem.gradient(params, sample)
         return problem.regularizer.prox(moved, rate), count + 1
@@ -42,6 +44,16 @@ def _tell(name, count):
             os.kill(os.getpid(), signal.SIGINT)
             _ctrl_c["seen"].wait(30)
             time.sleep(1)  # longer than a turn, so the block pauses when this call returns
+
+
+@contextlib.contextmanager
+def quietly():
+    """Without the callback, a sweep is much quicker and shares its compiled code."""
+    _is_quiet[0] = True
+    try:
+        yield
+    finally:
+        _is_quiet[0] = False
 
 
 @contextlib.contextmanager

@@ -248,10 +248,13 @@ class _Turn:
     def _judge(self, step: int) -> None:
         """See what rounding would take from this step, and keep remainders if that is too much."""
         program, progress = self._program, self.progress
-        self._values[SPAN] = np.array([step, step + 1], np.int32)
-        verdicts = list(self._calls["judge"](self._values).values())
         sums = [self._values[name] for name in program.remainders]
-        progress.watch = progress.watch.after(step, verdicts, sums)
+        if "judge" in self._calls:
+            self._values[SPAN] = np.array([step, step + 1], np.int32)
+            verdicts = list(self._calls["judge"](self._values).values())
+            progress.watch = progress.watch.after(step, verdicts, sums)
+        else:
+            progress.watch = Watch(is_losing=True)
         if progress.watch.is_losing:
             self._calls = compile_block(program, self._size, self._device, keeps_remainders=True)
             for name, array in zip(program.remainders.values(), sums, strict=True):

@@ -154,7 +154,8 @@ def _make_calls(program: Program, on_cpu: bool) -> dict[str, Call]:
         calls["clocked"] = _loop(program, own, options, on_cpu)
     if program.remainders:
         calls["careful"] = _loop(program, program.moving, options, on_cpu, program.remainders)
-        calls["judge"] = _judge(program, options | compiler.SELDOM_RUN)
+        if not program.traces["step"].closed.effects:  # judging would call the host once more
+            calls["judge"] = _judge(program, options | compiler.SELDOM_RUN)
     for name in ("read", "floors", "points", "begin", "prepare", "reference"):  # slowest first
         if name not in program.traces:
             continue

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import json
 import types
 
 import equinox as eqx
@@ -12,10 +13,7 @@ import optax
 import pytest
 
 import depjax as dj
-from depjax.base import DepjaxWarning
 from depjax.loop.keys import Use, seed_keys
-from depjax.sweeps.experiment import make_experiment
-from depjax.sweeps.saved.signature import observe
 
 SGD = dj.Gradient(dj.sgd, learning_rate=1.0)
 POINT = {"w": dj.theory.Parameters()}
@@ -97,7 +95,7 @@ def test_a_changed_setting_is_refused_by_its_part(form, set_to, tmp_path):
     set_to(2)
     first_step(LOSSES[form], out=tmp_path / "out.nc")
     set_to(3)
-    with pytest.raises(FileExistsError, match="problem differs, in its code or in a value"):
+    with pytest.raises(FileExistsError, match="problem differs, in its code, in a value"):
         first_step(LOSSES[form], out=tmp_path / "out.nc")
     assert first_step(LOSSES[form], out=tmp_path / "out.nc", update=True) == -3
 
@@ -107,16 +105,15 @@ def test_a_host_callback_is_never_assumed_to_be_the_same(set_to, tmp_path):
     run = functools.partial(first_step, LOSSES["host callback"], out=tmp_path / "out.nc")
     set_to(2)
     run()
-    with pytest.warns(DepjaxWarning, match="cannot be shown to be the same.*pure_callback"):
-        assert run() == -2
     set_to(3)
-    with pytest.raises(FileExistsError, match="no longer gives its saved readings"):
+    with pytest.raises(FileExistsError, match="calls pure_callback, which no trace can look into"):
         run()
+    assert run(update=True) == -3
 
 
 def fingerprints(method=SGD, loss=lambda w, x: (w - x) ** 2, measure=POINT["w"]):
     parts = dj.Problem(loss, 0.0), dj.IID([0.0, 1.0]), {"a": method}, {"m": measure}
-    return observe(make_experiment(*parts, 1, 10, None, 0))[1].fingerprints
+    return json.loads(dj.sweeps.dry_run(*parts, seeds=1, samples=10).attrs["fingerprints"])
 
 
 def test_names_order_dead_code_and_jit_make_no_difference():
@@ -155,8 +152,8 @@ def test_all_that_is_jaxs_own_is_seen():
 def test_a_dictionary_on_a_motif_chain_is_seen():
     chain = dj.PivotChain(dj.Graph.from_edges([[0, 1], [1, 2], [2, 0], [2, 3]]), 3)
     parts = dj.problems.DictionaryLearning(9, 2), chain, {"a": SGD}, {"f": dj.Objective()}
-    (job,), _ = observe(make_experiment(*parts, 1, 10, None, 0))
-    assert not job.program.unseen
+    found = json.loads(dj.sweeps.dry_run(*parts, seeds=1, samples=10).attrs["fingerprints"])
+    assert found["methods"]["a"][0]["unseen"] == []
 
 
 def test_two_optimizers_of_one_name_are_two_methods_on_one_problem():

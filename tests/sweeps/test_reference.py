@@ -87,7 +87,7 @@ def test_the_floor_is_the_error_that_the_sample_puts_into_a_measure():
     problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, np.zeros(16), smoothness=1.0)
     measures = {"g": dj.GradientMapping(), "w": dj.theory.Parameters()}
     stream = Reference(Scaled(dj.Axis("scale", [1.0, 5.0])), burn_in=0, thin=1)
-    node = dj.sweep(problem, stream, {"a": dj.sgd(0.0)}, measures, seeds=2, samples=2)["a"]
+    node = dj.sweep(problem, stream, {"a": dj.sgd(1e-9)}, measures, seeds=2, samples=2)["a"]
     expected = np.array([1.0, 5.0]) * (16 / 4096) ** 0.5
     assert node["g_floor"].dims == ("scale",) and "w_floor" not in node.coords
     assert np.all((node["g_floor"] > expected / 2) & (node["g_floor"] < 1.5 * expected))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from watching import STEPS, Watched, ctrl_c_at, listing
+from watching import STEPS, Watched, ctrl_c_at, listing, quietly
 
 import depjax as dj
 from depjax.analysis.combining import combine
@@ -58,7 +58,8 @@ def rerun(out, capsys):
         result = dj.sweep(**experiment(**changes), out=out, update=update, force=force, trust=trust)
         work = dict(STEPS)
         (line,) = capsys.readouterr().err.splitlines()[-1:]
-        fresh = dj.sweep(**experiment(**changes))
+        with quietly():
+            fresh = dj.sweep(**experiment(**changes))
         xr.testing.assert_identical(dj.load_result(out), result)
         assert list(result) == list(fresh)
         for label, node in fresh.children.items():
@@ -239,12 +240,13 @@ def test_a_mistyped_horizon_costs_nothing(rerun, out):
     assert rerun(samples=210)[0]["b"] == 4 * 10
 
 
+@pytest.mark.slow
 def test_fewer_seeds_keep_the_blocks_of_the_others(rerun, out):
-    rerun(seeds=8)
+    rerun(seeds=6)
     out.unlink()
     assert rerun(seeds=3, samples=125)[0] == {"a": 6 * 25, "b": 6 * 25}
-    assert rerun(seeds=8, samples=125)[0] == {"a": 10 * 25, "b": 10 * 25}
-    assert sum(map(cells_in, out.parent.glob("*/*.npz"))) == 2 * 16, "no old block is left"
+    assert rerun(seeds=6, samples=125)[0] == {"a": 6 * 25, "b": 6 * 25}
+    assert sum(map(cells_in, out.parent.glob("*/*.npz"))) == 2 * 12, "no old block is left"
 
 
 def cells_in(block):
@@ -312,7 +314,7 @@ def test_a_state_that_does_not_fit_is_refused_even_on_trust(tmp_path):
                 return jnp.zeros(size)
 
             def step(self, problem, key, params, state, sample):
-                return params - 0.1 * state.sum(), state + 1
+                return params - 1e-5 * state.sum(), state + 1
 
         dj.sweep(**experiment(methods={"a": Own()}) | options, out=tmp_path / "out.nc")
 

@@ -85,7 +85,7 @@ def make_plan(
         trust: Go on from work whose traces differ or cannot be compared.
         force: Discard everything but an interrupted run of this very experiment.
     """
-    plan, usable = Plan(), {}
+    plan, usable, unused = Plan(), {}, {}
     judge = functools.cache(lambda record, method: compare(record, asked, method))
     for piece in saved:
         match, reason = verdict = judge(piece.record, piece.method)
@@ -96,8 +96,8 @@ def make_plan(
             is_accepted = is_accepted and piece.is_unfinished and _is_all_of(piece.record, asked)
         if is_accepted:
             usable[piece] = reason
-        elif verdict.reason and not force:
-            plan.reasons.setdefault(piece.method, verdict.reason)
+        else:
+            unused[piece] = verdict
         if not (update or force) and (refusal := _refusal(piece, asked, verdict, is_accepted)):
             plan.refusals[piece] = refusal
 
@@ -106,22 +106,18 @@ def make_plan(
     for number, grid in enumerate(asked.grids):
         plan.tasks += _tasks(number, grid, {piece: usable[piece] for piece in ranked}, end)
 
-    redone = {asked.grids[task.program].method for task in plan.tasks if task.action == "compute"}
-    plan.reasons = {method: why for method, why in plan.reasons.items() if method in redone}
-    needed = {
-        task.piece
-        for task in plan.tasks
-        if task.action == "keep" and not is_saved_anew(task, asked)
-    }
-    from_result = {piece.method for piece in needed if piece and not piece.file}
+    for piece, verdict in unused.items():
+        if verdict.reason and not force and _is_redone(piece, verdict, asked, plan.tasks):
+            plan.reasons.setdefault(piece.method, verdict.reason)
+
+    kept = [task for task in plan.tasks if task.action == "keep"]
+    needed = {task.piece for task in kept if not is_saved_anew(task, asked)}
     for piece in saved:
         if not piece.file or piece in needed:
             continue
-        is_ours = piece in usable or (
-            judge(piece.record, piece.method).match in (Match.SAME, Match.GROWN)
-            and not piece.is_unfinished
-        )
-        is_replaced = is_ours and piece.method not in from_result and _is_inside(piece, asked)
+        is_same_run = judge(piece.record, piece.method).match in (Match.SAME, Match.GROWN)
+        is_ours = piece in usable or (is_same_run and not piece.is_unfinished)
+        is_replaced = is_ours and _is_replaced(piece, asked, plan.tasks, ranked)
         if force or is_replaced or (update and piece not in usable):
             plan.obsolete.append(piece)
     return plan
@@ -186,12 +182,42 @@ def _cells_in(piece: Piece, grid: Grid) -> list[list[Key]] | None:
     return [list(range(piece.record.seeds)), *(axes[name] for name in grid.axes)]
 
 
-def _is_inside(piece: Piece, asked: Record) -> bool:
-    """Whether all that a block holds is asked for."""
-    for grid in asked.grids:
-        if (held := _cells_in(piece, grid)) is not None:
-            is_asked = all(set(a) <= set(b) for a, b in zip(held, grid.keys, strict=True))
-            return is_asked and piece.samples <= asked.checkpoints[-1]
+def _mask(piece: Piece, grid: Grid) -> np.ndarray:
+    """For each cell of a grid, whether a piece holds it."""
+    mask = np.zeros(list(map(len, grid.keys)), bool)
+    if (held := _cells_in(piece, grid)) is not None:
+        pairs = zip(grid.keys, map(set, held), strict=True)
+        mask[np.ix_(*([key in own for key in keys] for keys, own in pairs))] = True
+    return mask
+
+
+def _is_redone(piece: Piece, verdict: Verdict, asked: Record, tasks: Sequence[Task]) -> bool:
+    """Whether some of the work in an unused piece is computed again."""
+    for task in tasks:
+        grid = asked.grids[task.program]
+        if task.action != "compute" or grid.method != piece.method:
+            continue
+        if verdict.match is not Match.SAME or _mask(piece, grid)[np.ix_(*task.cells)].any():
+            return True
+    return False
+
+
+def _is_replaced(
+    block: Piece, asked: Record, tasks: Sequence[Task], usable: Sequence[Piece]
+) -> bool:
+    """Whether other blocks will hold the state of all of a block's cells, at least as far on."""
+    end = asked.checkpoints[-1]
+    for number, grid in enumerate(asked.grids):
+        left = _mask(block, grid)
+        if block.samples > end or left.sum() < math.prod(map(len, block.cells)):
+            continue
+        for task in tasks:
+            if task.program == number and (task.piece is None or task.piece.file):
+                left[np.ix_(*task.cells)] = False
+        for other in usable:
+            if other.file and other.samples == end > block.samples and left.any():
+                left &= ~_mask(other, grid)
+        return not left.any()
     return False
 
 
