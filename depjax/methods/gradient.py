@@ -8,9 +8,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import optax
-from jaxtyping import ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import ArrayLike, PyTree
 
-from depjax.base import Method, trees
+from depjax.base import Key, Method, Params, Sample, State, trees
 from depjax.base.axis import lift
 from depjax.base.checks import check_keywords, real
 from depjax.optim import states
@@ -57,9 +57,14 @@ class Gradient(Method):
     """
 
     factory: Callable[..., optax.GradientTransformation]
-    keywords: dict[str, Any]
+    keywords: dict[str, PyTree]
 
-    def __init__(self, factory: Any, /, **keywords: Any) -> None:
+    def __init__(
+        self,
+        factory: Callable[..., optax.GradientTransformation] | optax.GradientTransformation,
+        /,
+        **keywords: object,
+    ) -> None:
         if is_optimizer(factory):
             factory = eqx.Partial(_as_given, factory)
         if not callable(factory):
@@ -89,7 +94,7 @@ class Gradient(Method):
                 raise ValueError(f"this optimizer {reason}; write it as a dj.base.Method")
         jax.eval_shape(lambda params: self.init(problem, params, None), params)
 
-    def init(self, problem: Problem, params: PyTree, sample: PyTree) -> PyTree:
+    def init(self, problem: Problem, params: Params, sample: Sample) -> State:
         optimizer = self._optimizer()
         state = optimizer.init(params)
         if is_ours(optimizer):
@@ -100,8 +105,8 @@ class Gradient(Method):
         return paired_state(optimizer, problem.regularizer, state, params)
 
     def step(
-        self, problem: Problem, key: PRNGKeyArray, params: PyTree, state: PyTree, sample: PyTree
-    ) -> tuple[PyTree, PyTree]:
+        self, problem: Problem, key: Key, params: Params, state: State, sample: Sample
+    ) -> tuple[Params, State]:
         gradient, state = problem.gradient(params, sample), states.with_keys_from(state, key)
         extras = {}
         if problem._has("loss"):
@@ -111,8 +116,8 @@ class Gradient(Method):
         return self.update(problem, params, state, gradient, **extras)
 
     def update(
-        self, problem: Problem, params: PyTree, state: PyTree, gradient: PyTree, **extra: Any
-    ) -> tuple[PyTree, PyTree]:
+        self, problem: Problem, params: Params, state: State, gradient: Params, **extra: Any
+    ) -> tuple[Params, State]:
         """The step for a gradient computed elsewhere. `extra` goes to the optimizer's `update`."""
         optimizer = self._optimizer()
         if states.find(state, states.SaltedState):
@@ -120,13 +125,13 @@ class Gradient(Method):
         new, state = proximal_step(optimizer, problem.regularizer, gradient, state, params, **extra)
         return trees.like(new, params), state
 
-    def output(self, params: PyTree, state: PyTree) -> PyTree:
+    def output(self, params: Params, state: State) -> Params:
         return states.evaluation_point(params, state)
 
-    def output_weight(self, state: PyTree) -> ArrayLike:
+    def output_weight(self, state: State) -> ArrayLike:
         return states.output_weight(state)
 
-    def extrapolate(self, params: PyTree, state: PyTree) -> PyTree:
+    def extrapolate(self, params: Params, state: State) -> Params:
         return states.extrapolate(params, state)
 
 
@@ -134,12 +139,12 @@ def _as_given(optimizer: optax.GradientTransformation) -> optax.GradientTransfor
     return optimizer
 
 
-def _checked(factory: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+def _checked(factory: Callable[..., object], keywords: dict[str, object]) -> dict[str, object]:
     """Match the keywords to the factory's arguments, and turn integers meant as floats."""
     check_keywords(factory, keywords)
     named = inspect.signature(factory).parameters
 
-    def convert(name: str, value: Any) -> Any:
+    def convert(name: str, value: object) -> object:
         if name == "learning_rate" and value is not None and not callable(value):
             return real(name, value, at_least=0)
         means_float = name == "beta" or (

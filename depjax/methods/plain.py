@@ -1,7 +1,7 @@
 """Whatever a user passes as a method, as a `Method`."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import optax
 from jaxtyping import ArrayLike
@@ -16,19 +16,19 @@ MethodLike: TypeAlias = Method | PlainMethod | optax.GradientTransformation | Ax
 """What may be given wherever a method is expected."""
 
 
-def as_method(method: Any) -> Method:
+def as_method(method: object) -> Method:
     """A `Method` as it is, an optimizer in a `Gradient`, and a plain object with the defaults."""
     if isinstance(method, Method):
         return method
     has_step = hasattr(method, "init") and hasattr(method, "step")
     if isinstance(method, optax.GradientTransformation) or (is_optimizer(method) and not has_step):
-        return Gradient(method)
+        return Gradient(cast(optax.GradientTransformation, method))
     if isinstance(method, type) or not has_step:
         raise TypeError(
             "a method is dj.Gradient(optimizer, ...), or an instance with init and step; got "
             f"{method!r:.60}"
         )
-    return _PlainMethod(method)
+    return _PlainMethod(cast(PlainMethod, method))
 
 
 class _PlainMethod(Method):

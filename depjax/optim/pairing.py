@@ -32,7 +32,7 @@ class MetricState(NamedTuple):
     gains: Gains
 
 
-def is_optimizer(value: Any) -> bool:
+def is_optimizer(value: object) -> bool:
     """Whether `value` is a finished optax transformation, or an object with its two methods."""
     members = (getattr(value, name, None) for name in ("init", "update"))
     return not isinstance(value, type) and all(map(callable, members))

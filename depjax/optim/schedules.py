@@ -1,7 +1,6 @@
 """Step sizes α_t. Each takes optax's count, which is 0 at the first update, where t = 1."""
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -24,10 +23,10 @@ class InverseSqrt(eqx.Module):
         [1.0, 0.5]
     """
 
-    c: Any
-    offset: Any
+    c: float
+    offset: float
 
-    def __init__(self, c: Any, offset: Any = 0) -> None:
+    def __init__(self, c: float | Axis, offset: float | Axis = 0) -> None:
         self.c = real("c", c, above=0)
         self.offset = real("offset", offset, at_least=0)
 
@@ -50,10 +49,10 @@ class InverseSqrtHorizon(eqx.Module):
         0.25
     """
 
-    c: Any
-    horizon: Any
+    c: float
+    horizon: float
 
-    def __init__(self, c: Any, horizon: Any = Horizon()) -> None:  # noqa: B008
+    def __init__(self, c: float | Axis, horizon: float | Horizon | Axis = Horizon()) -> None:  # noqa: B008
         self.c = real("c", c, above=0)
         self.horizon = real("horizon", horizon, at_least=1)
 
@@ -78,10 +77,10 @@ class AlmostSure(eqx.Module):
         0.5
     """
 
-    c: Any
-    epsilon: Any
+    c: float
+    epsilon: float
 
-    def __init__(self, c: Any, epsilon: Any = 0.1) -> None:
+    def __init__(self, c: float | Axis, epsilon: float | Axis = 0.1) -> None:
         self.c = real("c", c, above=0)
         self.epsilon = real("epsilon", epsilon, above=0)
 
@@ -105,11 +104,11 @@ class InverseLinear(eqx.Module):
         0.25
     """
 
-    c1: Any
-    c2: Any
-    c3: Any
+    c1: float
+    c2: float
+    c3: float
 
-    def __init__(self, c1: Any, c2: Any = 1.0, c3: Any = 0.0) -> None:
+    def __init__(self, c1: float | Axis, c2: float | Axis = 1.0, c3: float | Axis = 0.0) -> None:
         self.c1 = real("c1", c1, above=0)
         self.c2 = real("c2", c2, at_least=0)
         self.c3 = real("c3", c3)
@@ -135,11 +134,11 @@ class InversePower(eqx.Module):
         [1.0, 0.125]
     """
 
-    c: Any
-    power: Any
-    offset: Any
+    c: float
+    power: float
+    offset: float
 
-    def __init__(self, c: Any, power: Any, offset: Any = 0) -> None:
+    def __init__(self, c: float | Axis, power: float | Axis, offset: float | Axis = 0) -> None:
         self.c = real("c", c, above=0)
         self.power = real("power", power, at_least=0)
         self.offset = real("offset", offset, at_least=0)

@@ -1,13 +1,13 @@
 """What an optimizer's state tells: its output point, its weights and its random keys."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from depjax.base import trees
+from depjax.base import State, trees
 from depjax.optim.transformations import HeavyBallState, SGDState
 
 
@@ -25,30 +25,31 @@ class SaltedState(NamedTuple):
         return self._replace(salt=jnp.where(self.salt == 0, drawn, self.salt))
 
 
-def find(state: Any, *kinds: type) -> list[Any]:
+def find(state: State, *kinds: type) -> list[State]:
     """The outermost states of these kinds inside `state`, in order."""
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
     return [node for node in nodes if isinstance(node, kinds)]
 
 
-def output_weight(state: Any) -> ArrayLike:
+def output_weight(state: State) -> ArrayLike:
     """The unnormalised P(τ = t) after step t: α_t for SGD and heavy ball, and otherwise 1."""
     found = find(state, SGDState, HeavyBallState)
     return found[-1].learning_rate if found else 1.0
 
 
-def extrapolate(params: PyTree, state: Any) -> PyTree:
+def extrapolate(params: PyTree, state: State) -> PyTree:
     """Heavy ball's θ̄_t = θ_t + (1 − β)/β·(θ_t − θ_{t−1}); for other optimizers θ_t."""
-    for found in find(state, HeavyBallState)[-1:]:
-        move = trees.add_scaled(params, -1, found.previous)
-        return trees.add_scaled(params, (1 - found.beta) / found.beta, move)
-    return params
+    found = find(state, HeavyBallState)
+    if not found:
+        return params
+    move = trees.add_scaled(params, -1, found[-1].previous)
+    return trees.add_scaled(params, (1 - found[-1].beta) / found[-1].beta, move)
 
 
-def evaluation_point(params: PyTree, state: Any) -> PyTree:
+def evaluation_point(params: PyTree, state: State) -> PyTree:
     """The average that a schedule-free optimizer is judged at; for other optimizers θ_t."""
 
-    def is_masked(node: Any) -> bool:
+    def is_masked(node: object) -> bool:
         return isinstance(node, optax.MaskedNode)
 
     for found in find(state, optax.contrib.ScheduleFreeState):

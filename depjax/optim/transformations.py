@@ -1,14 +1,13 @@
 """The steps of Algorithms 1 to 3, before their projection, as optax transformations."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
-from depjax.base import Axis, Horizon
+from depjax.base import Axis, Horizon, ScalarLike, State
 from depjax.base.checks import real
 
 
@@ -47,7 +46,7 @@ class HeavyBallState(NamedTuple):
         return self.learning_rate * self.beta
 
 
-def sgd(learning_rate: Any) -> optax.GradientTransformation:
+def sgd(learning_rate: ScalarLike | optax.Schedule) -> optax.GradientTransformation:
     """Stochastic gradient descent; inside `proximal` it is Algorithm 1.
 
         θ_{t+1} = θ_t − α_t·G(θ_t, x_{t+1})
@@ -69,7 +68,7 @@ def sgd(learning_rate: Any) -> optax.GradientTransformation:
     def init(params: PyTree) -> SGDState:
         return SGDState(jnp.zeros((), jnp.int32), _scalar(0, params))
 
-    def update(updates: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, SGDState]:
+    def update(updates: PyTree, state: State, params: PyTree = None) -> tuple[PyTree, SGDState]:
         rate = jnp.asarray(schedule(state.count), state.learning_rate.dtype)
         return _scale(-rate, updates), SGDState(optax.safe_increment(state.count), rate)
 
@@ -77,7 +76,7 @@ def sgd(learning_rate: Any) -> optax.GradientTransformation:
 
 
 def adagrad_norm(
-    learning_rate: Any, v0: Any = 1e-8, eps: Any = 0.0
+    learning_rate: ScalarLike | optax.Schedule, v0: ScalarLike = 1e-8, eps: ScalarLike = 0.0
 ) -> optax.GradientTransformation:
     """AdaGrad with one step size for all coordinates; inside `proximal` it is Algorithm 2.
 
@@ -105,7 +104,7 @@ def adagrad_norm(
         return AdaGradNormState(jnp.zeros((), jnp.int32), total, compensation, step)
 
     def update(
-        updates: PyTree, state: Any, params: PyTree = None
+        updates: PyTree, state: State, params: PyTree = None
     ) -> tuple[PyTree, AdaGradNormState]:
         dtype = state.total.dtype
         squares = [jnp.sum(jnp.square(jnp.asarray(g, dtype))) for g in jax.tree.leaves(updates)]
@@ -121,7 +120,9 @@ def adagrad_norm(
     return optax.GradientTransformation(init, update)
 
 
-def heavy_ball(learning_rate: Any, beta: Any) -> optax.GradientTransformation:
+def heavy_ball(
+    learning_rate: ScalarLike | optax.Schedule, beta: ScalarLike
+) -> optax.GradientTransformation:
     """Stochastic heavy ball; inside `proximal` it is Algorithm 3, with z_1 = β·G_1.
 
         θ_{t+1} = θ_t − β·α_t·G_t + (1 − β)·(θ_t − θ_{t−1}),    θ_0 = θ_1
@@ -148,7 +149,9 @@ def heavy_ball(learning_rate: Any, beta: Any) -> optax.GradientTransformation:
         count = jnp.zeros((), jnp.int32)
         return HeavyBallState(count, _scalar(0, params), _scalar(beta, params), previous)
 
-    def update(updates: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, HeavyBallState]:
+    def update(
+        updates: PyTree, state: State, params: PyTree = None
+    ) -> tuple[PyTree, HeavyBallState]:
         if params is None:
             raise ValueError("heavy_ball needs the parameters: call update(grads, state, params)")
         dtype = state.beta.dtype
@@ -161,7 +164,7 @@ def heavy_ball(learning_rate: Any, beta: Any) -> optax.GradientTransformation:
     return optax.GradientTransformation(init, update)
 
 
-def _number(name: str, value: Any, **limits: Any) -> Any:
+def _number(name: str, value: object, **limits: Any) -> float:
     if isinstance(value, Axis | Horizon):
         raise TypeError(
             f"{name} is {value!r}, which an optimizer cannot hold; pass it as a keyword of "
@@ -170,7 +173,7 @@ def _number(name: str, value: Any, **limits: Any) -> Any:
     return real(name, value, **limits)
 
 
-def _as_schedule(learning_rate: Any) -> Callable[[Array], Any]:
+def _as_schedule(learning_rate: ScalarLike | optax.Schedule) -> optax.Schedule:
     if isinstance(learning_rate, type):
         name = learning_rate.__name__
         raise TypeError(f"learning_rate is the class {name}; call it, as in {name}(0.1)")
@@ -180,7 +183,7 @@ def _as_schedule(learning_rate: Any) -> Callable[[Array], Any]:
     return lambda count: rate
 
 
-def _scalar(value: Any, params: PyTree) -> Array:
+def _scalar(value: ArrayLike, params: PyTree) -> Array:
     """`value` in the precision of the parameters, but at least single."""
     return jnp.asarray(
         value,

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import PyTree
 
 from depjax.base import trees
+from depjax.base.protocols import RegularizerLike
 from depjax.optim import states
 from depjax.optim.extras import example_update, takes_extras
 from depjax.optim.pairing import MetricState, is_free, is_optimizer, paired_state, proximal_step
@@ -27,7 +28,7 @@ _OUTSIDE = {
 
 
 def proximal(
-    optimizer: optax.GradientTransformation, regularizer: Any
+    optimizer: optax.GradientTransformation, regularizer: RegularizerLike
 ) -> optax.GradientTransformationExtraArgs:
     """Follow each step u_t of `optimizer` by the regularizer's prox, in the optimizer's metric.
 

@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+import numpy.typing as npt
+from jaxtyping import Array
 
-from depjax.base import Set
+from depjax.base import AnyArray, Axis, Params, Set
 from depjax.base.axis import lift
 from depjax.base.checks import is_abstract, real, require
 from depjax.prox.cones import ConeSet, NormalCone, slack
@@ -30,10 +31,10 @@ class HalfSpace(ConeSet):
         [0.5, 2.0]
     """
 
-    normal: Any
-    offset: Any
+    normal: Params
+    offset: float
 
-    def __init__(self, normal: Any, offset: Any = 0.0) -> None:
+    def __init__(self, normal: Params | Axis, offset: float | Axis = 0.0) -> None:
         self.normal = real_tree("normal", normal)
         self.offset = real("offset", offset)
         require(
@@ -42,13 +43,13 @@ class HalfSpace(ConeSet):
             self.normal,
         )
 
-    def _plane(self, x: PyTree) -> tuple[Array, Array]:
+    def _plane(self, x: Params) -> tuple[Array, Array]:
         """The same half-space with a normal of length 1."""
         normal, _ = flatten(spread("normal", self.normal, as_floats(x)))
         unit, length = scaled_norm(normal)
         return normal * unit / length, scalar("offset", self.offset, normal) / length * unit
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Move a point outside along the normal to the boundary."""
         (vector, restore), (normal, offset) = flatten(x), self._plane(x)
         excess = jnp.sum(normal * vector) - offset
@@ -56,7 +57,7 @@ class HalfSpace(ConeSet):
         moved -= (jnp.sum(normal * moved) - offset) * normal  # the rounding error of a long move
         return restore(jnp.where(excess <= 0, vector, moved))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """Move a point outside along steps·normal to the boundary."""
         (vector, restore), (normal, offset) = flatten(x), self._plane(x)
         direction = flat_steps(steps, vector) * normal
@@ -66,7 +67,7 @@ class HalfSpace(ConeSet):
         moved -= (jnp.sum(normal * moved) - offset) * normal  # the rounding error of a long move
         return restore(jnp.where(excess <= 0, vector, moved))
 
-    def _normal_cone(self, x: PyTree) -> NormalCone:
+    def _normal_cone(self, x: Params) -> NormalCone:
         (vector, _), (normal, offset) = flatten(x), self._plane(x)
         terms = normal * vector
         outward = normal * (jnp.sum(terms) >= offset - slack(x, jnp.sum(jnp.abs(terms))))
@@ -88,12 +89,12 @@ class Affine(Set):
         [3.0, 0.5]
     """
 
-    matrix: Any
-    target: Any
-    _basis: Any
-    _to_basis: Any
+    matrix: AnyArray
+    target: AnyArray | float
+    _basis: AnyArray
+    _to_basis: AnyArray
 
-    def __init__(self, matrix: Any, target: Any = 0.0) -> None:
+    def __init__(self, matrix: npt.ArrayLike | Axis, target: npt.ArrayLike | Axis = 0.0) -> None:
         self.matrix = lift(_as_rows, real("matrix", matrix, array=True))
         self.target = real("target", target, array=True)
         require(
@@ -116,7 +117,7 @@ class Affine(Set):
             )
         return basis
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Correct the coordinates of x in an orthonormal basis of the rows."""
         vector, restore = flatten(x)
         basis, to_basis = self._rows(vector), scalar("matrix", self._to_basis, vector)
@@ -126,7 +127,7 @@ class Affine(Set):
                 vector -= (basis @ vector - to_basis @ target) @ basis
         return restore(vector)
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """Take the shortest move in the metric, from a QR factorisation of the scaled rows."""
         vector, restore = flatten(x)
         basis, roots = self._rows(vector), jnp.sqrt(flat_steps(steps, vector))
@@ -142,7 +143,7 @@ class Affine(Set):
         move = jnp.zeros_like(vector).at[order].set(move[: vector.size])
         return self.project(restore(vector - roots * move))
 
-    def distance(self, x: PyTree, gradient: PyTree) -> Array:
+    def distance(self, x: Params, gradient: Params) -> Array:
         """The norm of the gradient's part along the subspace, equation (27); +inf off the set."""
         vector, _ = flatten(gradient)
         basis = self._rows(vector)
@@ -150,13 +151,13 @@ class Affine(Set):
             return norm(vector - (basis @ vector) @ basis) + self.value(x)
 
 
-def _as_rows(matrix: Any) -> Any:
+def _as_rows(matrix: AnyArray) -> AnyArray:
     if np.ndim(matrix) not in (1, 2) or not np.size(matrix):
         raise ValueError(f"matrix must have a row for each equation; got shape {np.shape(matrix)}")
     return matrix.reshape(-1, matrix.shape[-1])
 
 
-def _orthonormalise(matrix: Any) -> tuple[Any, Any]:
+def _orthonormalise(matrix: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Q and M such that A·x = b is Q·x = M·b. The rows of Q are orthonormal, or zero."""
     xp: Any = jnp if is_abstract(matrix) else np
     sizes = xp.max(xp.abs(matrix), axis=1, keepdims=True)
@@ -166,6 +167,8 @@ def _orthonormalise(matrix: Any) -> tuple[Any, Any]:
     return kept * right, kept * (left / sizes).T / xp.where(kept, values[:, None], 1)
 
 
-def _is_consistent(matrix: np.ndarray, target: Any, basis: np.ndarray, to_basis: np.ndarray) -> Any:
+def _is_consistent(
+    matrix: np.ndarray, target: np.ndarray | float, basis: np.ndarray, to_basis: np.ndarray
+) -> np.ndarray:
     point = (to_basis @ np.broadcast_to(target, len(matrix))) @ basis
     return np.abs(matrix @ point - target) <= 1e-6 * np.abs(matrix).sum(1) * np.abs(point).max()

@@ -1,10 +1,9 @@
 """Euclidean balls."""
 
-from typing import Any
-
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
+from depjax.base import Axis, Params, ScalarLike
 from depjax.base.checks import real
 from depjax.prox.cones import ConeSet, NormalCone, slack
 from depjax.prox.reductions import norm, scaled_norm
@@ -24,23 +23,23 @@ class Ball(ConeSet):
         [0.0, -2.0]
     """
 
-    radius: Any
+    radius: float
 
-    def __init__(self, radius: Any = 1.0) -> None:
+    def __init__(self, radius: float | Axis = 1.0) -> None:
         self.radius = real("radius", radius, at_least=0, infinite=True)
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Scale a point outside the ball back to the sphere."""
         vector, restore = flatten(x)
         return restore(_onto_ball(vector, self.radius))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """Divide each entry by 1 + λ·step, with the least λ ≥ 0 that reaches the ball."""
         vector, restore = flatten(x)
         radius = scalar("radius", self.radius, vector)
         return restore(onto_weighted_ball(vector, flat_steps(steps, vector), radius))
 
-    def _normal_cone(self, x: PyTree) -> NormalCone:
+    def _normal_cone(self, x: Params) -> NormalCone:
         outward = _outward(x, self.radius)
         return NormalCone(self.radius == 0, self.radius == 0, outward, outward)
 
@@ -57,28 +56,28 @@ class NonNegativeBall(ConeSet):
         [1.0, 0.0]
     """
 
-    radius: Any
+    radius: float
 
-    def __init__(self, radius: Any = 1.0) -> None:
+    def __init__(self, radius: float | Axis = 1.0) -> None:
         self.radius = real("radius", radius, at_least=0, infinite=True)
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Clip at 0, and then scale; in this order the result is the nearest point."""
         vector, restore = flatten(x)
         return restore(_onto_ball(jnp.maximum(vector, 0), self.radius))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """Clip at 0, and then shrink as `Ball` does."""
         vector, restore = flatten(x)
         sizes, radius = flat_steps(steps, vector), scalar("radius", self.radius, vector)
         return restore(onto_weighted_ball(jnp.maximum(vector, 0), sizes, radius))
 
-    def _normal_cone(self, x: PyTree) -> NormalCone:
+    def _normal_cone(self, x: Params) -> NormalCone:
         outward = _outward(x, self.radius)
         return NormalCone(flatten(x)[0] <= 0, self.radius == 0, outward, outward)
 
 
-def _onto_ball(vector: Array, radius: Any) -> Array:
+def _onto_ball(vector: Array, radius: ScalarLike) -> Array:
     radius = scalar("radius", radius, vector)
     unit, length = scaled_norm(vector)
     inside = length <= radius * unit
@@ -87,7 +86,7 @@ def _onto_ball(vector: Array, radius: Any) -> Array:
     return direction * jnp.where(inside, 1, radius)
 
 
-def _outward(x: PyTree, radius: Any) -> Array:
+def _outward(x: Params, radius: ScalarLike) -> Array:
     """The unit normal on the sphere, and 0 inside it."""
     vector, _ = flatten(x)
     length = norm(vector)

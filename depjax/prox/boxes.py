@@ -1,12 +1,11 @@
 """Sets that bound each entry on its own."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
+from depjax.base import Axis, Params, ScalarLike
 from depjax.base.axis import cells
 from depjax.base.checks import is_abstract, real
 from depjax.prox.cones import ConeSet, NormalCone, slack
@@ -19,20 +18,20 @@ class Bounded(ConeSet):
     def _limits(self) -> tuple[PyTree, PyTree]:
         return -np.inf, np.inf
 
-    def _bounds(self, x: PyTree) -> tuple[PyTree, PyTree]:
+    def _bounds(self, x: Params) -> tuple[PyTree, PyTree]:
         lower, upper = self._limits()
         return spread("lower", lower, x), spread("upper", upper, x)
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Clip each entry."""
         x = as_floats(x)
         return jax.tree.map(_clip, x, *self._bounds(x))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """The projection, since each entry is on its own."""
         return self.project(x)
 
-    def gradient_mapping(self, x: PyTree, gradient: PyTree, step: ArrayLike) -> PyTree:
+    def gradient_mapping(self, x: Params, gradient: Params, step: ScalarLike) -> Params:
         """The gradient clipped to [(x − upper)/step, (x − lower)/step], which is (9) exactly."""
 
         def clip(a: Array, g: Array, lower: Array, upper: Array) -> Array:
@@ -42,7 +41,7 @@ class Bounded(ConeSet):
         x = as_floats(x)
         return jax.tree.map(clip, x, gradient, *self._bounds(x))
 
-    def _normal_cone(self, x: PyTree) -> NormalCone:
+    def _normal_cone(self, x: Params) -> NormalCone:
         vector, lower, upper = (flatten(tree)[0] for tree in (x, *self._bounds(as_floats(x))))
         return NormalCone(vector <= lower + slack(x, lower), vector >= upper - slack(x, upper))
 
@@ -56,7 +55,7 @@ class Unconstrained(Bounded):
         5.0
     """
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """The point itself."""
         return as_floats(x)
 
@@ -80,10 +79,10 @@ class Box(Bounded):
         [1.0, 0.0]
     """
 
-    lower: Any
-    upper: Any
+    lower: Params
+    upper: Params
 
-    def __init__(self, lower: Any, upper: Any) -> None:
+    def __init__(self, lower: Params | Axis, upper: Params | Axis) -> None:
         self.lower = real_tree("lower", lower, infinite=True)
         self.upper = real_tree("upper", upper, infinite=True)
         for cell in cells((self.lower, self.upper)):
@@ -120,12 +119,12 @@ class LInfBall(Bounded):
         [1.5, -1.5]
     """
 
-    radius: Any
+    radius: float
 
-    def __init__(self, radius: Any = 1.0) -> None:
+    def __init__(self, radius: float | Axis = 1.0) -> None:
         self.radius = real("radius", radius, at_least=0, infinite=True)
 
-    def _bounds(self, x: PyTree) -> tuple[PyTree, PyTree]:
+    def _bounds(self, x: Params) -> tuple[PyTree, PyTree]:
         upper = spread("radius", self.radius, x)
         return jax.tree.map(jnp.negative, upper), upper
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from depjax.base import Set
+from depjax.base import Params, ScalarLike, Set
 from depjax.prox.compiling import compiled_once
 from depjax.prox.reductions import bisect, norm
 from depjax.prox.vectors import flatten, precision
@@ -23,8 +23,8 @@ class NormalCone(NamedTuple):
         signed: Whether ν may be negative, as for an equality. Then `low` equals `high`.
     """
 
-    at_lower: Any = False
-    at_upper: Any = False
+    at_lower: Array | bool = False
+    at_upper: Array | bool = False
     low: Any = None
     high: Any = None
     signed: bool = False
@@ -34,20 +34,20 @@ class ConeSet(Set):
     """A set that describes its normal cone, and so has an exact `distance`, with ℓ₁ or without."""
 
     @abc.abstractmethod
-    def _normal_cone(self, x: PyTree) -> NormalCone:
+    def _normal_cone(self, x: Params) -> NormalCone:
         """The normal cone at x, over the flattened entries."""
 
-    def distance(self, x: PyTree, gradient: PyTree) -> Array:
+    def distance(self, x: Params, gradient: Params) -> Array:
         """dist(−gradient, N_Θ(x)), equation (27); +inf outside the set."""
         return self._interval_distance(x, gradient, gradient)
 
-    def _interval_distance(self, x: PyTree, low: PyTree, high: PyTree) -> Array:
+    def _interval_distance(self, x: Params, low: PyTree, high: PyTree) -> Array:
         """The least `distance` over all gradients between `low` and `high`, entry by entry."""
         gap = _cone_distance(self._normal_cone(x), flatten(low)[0], flatten(high)[0])
         return gap + self.value(x)
 
 
-def slack(x: PyTree, scale: Any) -> Array:
+def slack(x: Params, scale: ScalarLike) -> Array:
     """How far from a face of size `scale` a point still counts as on it: 8·eps·scale."""
     return 8 * precision(x) * jnp.where(jnp.isfinite(scale), jnp.abs(scale), 0)
 

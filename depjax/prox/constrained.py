@@ -1,12 +1,11 @@
 """A penalty together with a set."""
 
-from typing import Any
-
 import jax
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Regularizer
+from depjax.base import Axis, Params, Regularizer, ScalarLike, Set
 from depjax.base.axis import cells, lift
+from depjax.base.protocols import RegularizerLike
 from depjax.base.weighted import for_each_entry, is_one_number
 from depjax.prox.adapters import as_regularizer
 from depjax.prox.balls import Ball, NonNegativeBall
@@ -44,10 +43,10 @@ class Constrained(Regularizer):
         [1.0, -0.5]
     """
 
-    penalty: Any
-    constraint: Any
+    penalty: Regularizer
+    constraint: Set
 
-    def __init__(self, penalty: Any, constraint: Any) -> None:
+    def __init__(self, penalty: RegularizerLike | Axis, constraint: RegularizerLike | Axis) -> None:
         self.penalty = lift(as_regularizer, penalty)
         self.constraint = lift(lambda one: as_set("Constrained's constraint", one), constraint)
         for cell in cells((self.penalty, self.constraint)):
@@ -62,13 +61,13 @@ class Constrained(Regularizer):
                 return SquaredL2(self.penalty.l2)
         return self.penalty
 
-    def prox(self, x: PyTree, step: PyTree) -> PyTree:
+    def prox(self, x: Params, step: PyTree) -> Params:
         """The penalty's prox, and then the projection."""
         if not is_one_number(step):
             return self.weighted_prox(x, for_each_entry(step, x))
         return self.constraint.project(self._varying().prox(x, step))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """The two weighted maps in turn, for a penalty that treats each entry on its own."""
         penalty = self._varying()
         if not isinstance(penalty, Separable):
@@ -76,33 +75,33 @@ class Constrained(Regularizer):
         damped = jax.tree.map(penalty._damped, as_floats(steps))
         return self.constraint.weighted_prox(penalty.weighted_prox(x, steps), damped)
 
-    def value(self, x: PyTree) -> Array:
+    def value(self, x: Params) -> Array:
         """The penalty inside the set, and +inf outside."""
         return self.penalty.value(x) + self.constraint.value(x)
 
-    def gradient_mapping(self, x: PyTree, gradient: PyTree, step: ArrayLike) -> PyTree:
+    def gradient_mapping(self, x: Params, gradient: Params, step: ScalarLike) -> Params:
         """Equation (9): the set's mapping of the penalty's mapping."""
         inner = self._varying().gradient_mapping(x, gradient, step)
         return self.constraint.gradient_mapping(x, inner, step)
 
-    def distance(self, x: PyTree, gradient: PyTree) -> Array:
+    def distance(self, x: Params, gradient: Params) -> Array:
         """dist(−gradient, ∂p(x) + N_Θ(x)), equation (27); +inf outside the set."""
         penalty = self._varying()
         if isinstance(penalty, SquaredL2):
             return self.constraint.distance(x, penalty._subgradients(x, gradient)[0])
         if isinstance(penalty, L1 | ElasticNet):
-            return self.constraint._interval_distance(x, *penalty._subgradients(x, gradient))
+            return self.constraint._interval_distance(x, *penalty._subgradients(x, gradient))  # type: ignore[attr-defined]
         raise NotImplementedError(
             f"{type(penalty).__name__} on a set has no exact distance; measure stationarity with "
             "MoreauGradient or GradientMapping"
         )
 
-    def lipschitz(self, x: PyTree) -> Any:
+    def lipschitz(self, x: Params) -> ScalarLike:
         """The penalty's L_r."""
         return lipschitz_constant(self.penalty, x)
 
 
-def _column_set(constraint: Any) -> Any:
+def _column_set(constraint: Regularizer) -> Regularizer:
     return _column_set(constraint.constraint) if isinstance(constraint, PerColumn) else constraint
 
 

@@ -1,13 +1,11 @@
 """The penalty that sets whole groups of entries to zero."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Regularizer
+from depjax.base import Axis, Params, Regularizer, ScalarLike
 from depjax.base.axis import lift
 from depjax.base.checks import is_abstract, real
 from depjax.base.weighted import for_each_entry, is_one_number
@@ -33,14 +31,14 @@ class GroupLasso(Regularizer):
         [1.5, 2.0, 0.0]
     """
 
-    weight: Any
-    groups: Any
+    weight: float
+    groups: PyTree
 
-    def __init__(self, weight: Any, groups: Any = None) -> None:
+    def __init__(self, weight: float | Axis, groups: PyTree | Axis | None = None) -> None:
         self.weight = real("weight", weight, at_least=0)
         self.groups = lift(_as_labels, groups)
 
-    def _labels(self, x: PyTree) -> Array:
+    def _labels(self, x: Params) -> Array:
         leaves = jax.tree.leaves(x)
         if self.groups is None:
             sizes = [np.size(leaf) for leaf in leaves if np.size(leaf)]
@@ -50,7 +48,7 @@ class GroupLasso(Regularizer):
             return jnp.asarray(self.groups)
         return spread("groups", self.groups, blank)[0].ravel()
 
-    def _lengths(self, x: PyTree, vector: Array) -> tuple[Array, Array]:
+    def _lengths(self, x: Params, vector: Array) -> tuple[Array, Array]:
         """‖vector_g‖ for each label, and for each entry. Each group is scaled before squaring."""
         labels, count = self._labels(x), vector.size
         largest = jax.ops.segment_max(jnp.abs(jax.lax.stop_gradient(vector)), labels, count)
@@ -59,7 +57,7 @@ class GroupLasso(Regularizer):
         lengths = jnp.where(squares == 0, 0, scale * jnp.sqrt(jnp.where(squares == 0, 1, squares)))
         return lengths, lengths[labels]
 
-    def prox(self, x: PyTree, step: PyTree) -> PyTree:
+    def prox(self, x: Params, step: PyTree) -> Params:
         """Shorten each group by step·κ, stopping at 0."""
         if not is_one_number(step):
             return self.weighted_prox(x, for_each_entry(step, x))
@@ -69,18 +67,18 @@ class GroupLasso(Regularizer):
         zero = lengths <= level
         return restore(jnp.where(zero, 0, vector * (1 - level / jnp.where(zero, 1, lengths))))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """Scale each entry by s/(s + step·κ), where s is the length of its group in the result."""
         vector, restore = flatten(x)
         levels = scalar("weight", self.weight, vector) * flat_steps(steps, vector)
         return restore(_weighted_shrink(vector, levels, self._labels(x)))
 
-    def value(self, x: PyTree) -> Array:
+    def value(self, x: Params) -> Array:
         """r(x)."""
         vector, _ = flatten(x)
         return scalar("weight", self.weight, vector) * jnp.sum(self._lengths(x, vector)[0])
 
-    def gradient_mapping(self, x: PyTree, gradient: PyTree, step: ArrayLike) -> PyTree:
+    def gradient_mapping(self, x: Params, gradient: Params, step: ScalarLike) -> Params:
         """Equation (9): x/step on a group that vanishes, and else the gradient plus κ·direction."""
         (vector, restore), (slope, _) = flatten(x), flatten(gradient)
         moved = vector - step * slope
@@ -89,7 +87,7 @@ class GroupLasso(Regularizer):
         pull = self.weight * (moved / jnp.where(zero, 1, lengths))
         return restore(jnp.where(zero, vector / step, slope + pull))
 
-    def distance(self, x: PyTree, gradient: PyTree) -> Array:
+    def distance(self, x: Params, gradient: Params) -> Array:
         """dist(−gradient, ∂r(x)), equation (27)."""
         (vector, _), (slope, restore) = flatten(x), flatten(gradient)
         _, lengths = self._lengths(x, vector)
@@ -97,7 +95,7 @@ class GroupLasso(Regularizer):
         smooth = slope + self.weight * (vector / jnp.where(zero, 1, lengths))
         return norm(jnp.where(zero, flatten(self.prox(restore(slope), 1.0))[0], smooth))
 
-    def lipschitz(self, x: PyTree) -> Any:
+    def lipschitz(self, x: Params) -> ScalarLike:
         """L_r = κ√k, for the k groups of parameters shaped like x."""
         return self.weight * jnp.sqrt(jnp.max(self._labels(x)) + 1.0)
 
@@ -128,7 +126,7 @@ def _weighted_shrink(vector: Array, levels: Array, labels: Array) -> Array:
     return vector * (lengths / (lengths + levels))
 
 
-def _as_labels(groups: Any) -> Any:
+def _as_labels(groups: PyTree) -> PyTree:
     """The labels renumbered 0, 1, 2, ..., in the shape that they came in."""
     if groups is None or is_abstract(groups):
         return groups

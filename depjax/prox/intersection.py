@@ -1,16 +1,17 @@
 """The intersection of several sets, by Dykstra's algorithm."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from depjax.base import Set, trees
+from depjax.base import Axis, Params, Set, trees
 from depjax.base.axis import lift
 from depjax.base.checks import integer, is_abstract, real
+from depjax.base.protocols import RegularizerLike
 from depjax.prox.compiling import compiled_once
 from depjax.prox.products import as_set
 from depjax.prox.vectors import as_floats, precision
@@ -44,22 +45,27 @@ class Intersection(Set):
         ([1.0, 0.0], True)
     """
 
-    sets: tuple[Any, ...]
+    sets: tuple[Set, ...]
     iterations: int = eqx.field(static=True)
-    tolerance: Any
+    tolerance: float
 
-    def __init__(self, sets: Sequence[Any], iterations: Any = 5000, tolerance: Any = 1e-5) -> None:
+    def __init__(
+        self,
+        sets: Sequence[RegularizerLike | Axis],
+        iterations: int | Axis = 5000,
+        tolerance: float | Axis = 1e-5,
+    ) -> None:
         if not isinstance(sets, list | tuple) or not sets:
             raise TypeError(f"sets must be a list of at least one set; got {sets!r:.60}")
         self.sets = tuple(lift(lambda one: as_set("Intersection", one), part) for part in sets)
         self.iterations = integer("iterations", iterations)
         self.tolerance = real("tolerance", tolerance, above=0)
 
-    def solve(self, x: PyTree) -> tuple[PyTree, Array]:
+    def solve(self, x: Params) -> tuple[PyTree, Array]:
         """The last iterate and its residual, whether or not the algorithm converged."""
         return _dykstra(self, as_floats(x))
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """The nearest point of the intersection."""
         point, residual = self.solve(x)
         converged = residual <= self._allowance(x, point)
@@ -70,16 +76,16 @@ class Intersection(Set):
             )
         return jax.tree.map(lambda leaf: jnp.where(converged, leaf, jnp.nan), point)
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """One loop over all the sets' projections, and then `project` to meet them all."""
         return self.project(split(self.sets, x, steps))
 
-    def contains(self, x: PyTree) -> Array:
+    def contains(self, x: Params) -> Array:
         """Whether x is as near to every set as `project` promises."""
         gaps = [trees.norm(trees.add_scaled(x, -1, part.project(x))) for part in self.sets]
         return jnp.stack(gaps).max() <= 2 * self._allowance(1.0, x)
 
-    def _allowance(self, x: PyTree, point: PyTree) -> Array:
+    def _allowance(self, x: Params, point: PyTree) -> Array:
         # The second term serves a projection at the origin. Its cap keeps a distant x from
         # excusing a gap between the sets.
         floor = 8 * precision(point) * jnp.minimum(trees.norm(x), 1)
@@ -92,7 +98,7 @@ class _Round(NamedTuple):
     residual: Array
 
 
-def _first_round(intersection: Intersection, x: PyTree) -> _Round:
+def _first_round(intersection: Intersection, x: Params) -> _Round:
     zeros = jax.tree.map(jnp.zeros_like, x)
     return _next_round(intersection, _Round(x, [zeros] * len(intersection.sets), jnp.zeros(())))
 
@@ -108,7 +114,7 @@ def _next_round(intersection: Intersection, last: _Round) -> _Round:
 
 
 @compiled_once
-def _until_settled(intersection: Intersection, x: PyTree, first: _Round) -> _Round:
+def _until_settled(intersection: Intersection, x: Params, first: _Round) -> _Round:
     def unfinished(carry: tuple[Array, _Round]) -> Array:
         count, (point, _, residual) = carry
         rounding = 4 * precision(x) * (trees.norm(x) + trees.norm(point))
@@ -123,7 +129,7 @@ def _until_settled(intersection: Intersection, x: PyTree, first: _Round) -> _Rou
 
 
 @compiled_once
-def _every_round(intersection: Intersection, x: PyTree) -> PyTree:
+def _every_round(intersection: Intersection, x: Params) -> PyTree:
     first = _first_round(intersection, x)
     return jax.lax.fori_loop(
         1, intersection.iterations, lambda _, last: _next_round(intersection, last), first
@@ -131,14 +137,14 @@ def _every_round(intersection: Intersection, x: PyTree) -> PyTree:
 
 
 @eqx.filter_custom_jvp
-def _dykstra(intersection: Intersection, x: PyTree) -> tuple[PyTree, Array]:
+def _dykstra(intersection: Intersection, x: Params) -> tuple[PyTree, Array]:
     # The first round is outside the compiled loop, where a set can still raise its own errors.
     last = _until_settled(intersection, x, _first_round(intersection, x))
     return last.point, last.residual
 
 
 @_dykstra.def_jvp
-def _dykstra_jvp(primals: Any, tangents: Any) -> Any:
+def _dykstra_jvp(primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
     """Reverse mode cannot pass a loop that stops early, so differentiate one that does not."""
     point, residual = _dykstra(*primals)
     _, move = eqx.filter_jvp(_every_round, primals, tangents)

@@ -2,13 +2,12 @@
 
 import abc
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Regularizer
+from depjax.base import Axis, Params, Regularizer, ScalarLike
 from depjax.base.checks import real
 from depjax.base.weighted import for_each_entry, is_one_number
 from depjax.prox.boxes import Unconstrained
@@ -19,20 +18,20 @@ class Separable(Regularizer):
     """κ₁‖x‖₁ + (κ₂/2)‖x‖², with the weights that a subclass gives through `_weights`."""
 
     @abc.abstractmethod
-    def _weights(self, like: Array) -> tuple[Any, Any]:
+    def _weights(self, like: Array) -> tuple[Array | None, Array | None]:
         """κ₁ and κ₂ in the dtype of `like`. None stands for a term that is absent."""
 
-    def prox(self, x: PyTree, step: PyTree) -> PyTree:
+    def prox(self, x: Params, step: PyTree) -> Params:
         """Move each entry towards 0 by step·κ₁, and divide by 1 + step·κ₂."""
         if not is_one_number(step):
             return self.weighted_prox(x, for_each_entry(step, x))
         return jax.tree.map(lambda a: self._shrink(a, step), as_floats(x))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """The same, with each entry's own step."""
         return jax.tree.map(self._shrink, as_floats(x), steps)
 
-    def _shrink(self, a: Array, step: ArrayLike) -> Array:
+    def _shrink(self, a: Array, step: ScalarLike) -> Array:
         (l1, l2), size = self._weights(a), scalar("step", step, a)
         a = a if l1 is None else a - jnp.clip(a, -size * l1, size * l1)
         return a if l2 is None else a / (1 + size * l2)
@@ -42,13 +41,13 @@ class Separable(Regularizer):
         _, l2 = self._weights(step)
         return step if l2 is None else step / (1 + step * l2)
 
-    def value(self, x: PyTree) -> Array:
+    def value(self, x: Params) -> Array:
         """r(x)."""
         vector, _ = flatten(x)
         l1, l2 = (0 if weight is None else weight for weight in self._weights(vector))
         return jnp.sum(jnp.abs(vector) * (l1 + l2 / 2 * jnp.abs(vector)))
 
-    def gradient_mapping(self, x: PyTree, gradient: PyTree, step: ArrayLike) -> PyTree:
+    def gradient_mapping(self, x: Params, gradient: Params, step: ScalarLike) -> Params:
         """Equation (9) as (clip(x/step, g − κ₁, g + κ₁) + κ₂x) / (1 + step·κ₂): nothing cancels."""
 
         def mapping(a: Array, g: Array) -> Array:
@@ -58,11 +57,11 @@ class Separable(Regularizer):
 
         return jax.tree.map(mapping, as_floats(x), gradient)
 
-    def distance(self, x: PyTree, gradient: PyTree) -> Array:
+    def distance(self, x: Params, gradient: Params) -> Array:
         """dist(−gradient, ∂r(x)), equation (27)."""
         return Unconstrained()._interval_distance(x, *self._subgradients(x, gradient))
 
-    def _subgradients(self, x: PyTree, gradient: PyTree) -> tuple[PyTree, PyTree]:
+    def _subgradients(self, x: Params, gradient: Params) -> tuple[PyTree, PyTree]:
         """The two ends of gradient + ∂r(x), entry by entry."""
 
         def end(side: int, a: Array, g: Array) -> Array:
@@ -86,15 +85,15 @@ class L1(Separable):
         [1.5, -0.5, 0.0]
     """
 
-    weight: Any
+    weight: float
 
-    def __init__(self, weight: Any) -> None:
+    def __init__(self, weight: float | Axis) -> None:
         self.weight = real("weight", weight, at_least=0)
 
-    def _weights(self, like: Array) -> tuple[Any, Any]:
+    def _weights(self, like: Array) -> tuple[Array | None, Array | None]:
         return scalar("weight", self.weight, like), None
 
-    def lipschitz(self, x: PyTree) -> Any:
+    def lipschitz(self, x: Params) -> ScalarLike:
         """L_r = κ√n, for parameters with the n entries of x."""
         return self.weight * math.sqrt(sum(map(jnp.size, jax.tree.leaves(x))))
 
@@ -111,12 +110,12 @@ class SquaredL2(Separable):
         0.5
     """
 
-    weight: Any
+    weight: float
 
-    def __init__(self, weight: Any) -> None:
+    def __init__(self, weight: float | Axis) -> None:
         self.weight = real("weight", weight, at_least=0)
 
-    def _weights(self, like: Array) -> tuple[Any, Any]:
+    def _weights(self, like: Array) -> tuple[Array | None, Array | None]:
         return None, scalar("weight", self.weight, like)
 
 
@@ -133,12 +132,12 @@ class ElasticNet(Separable):
         0.5
     """
 
-    l1: Any
-    l2: Any
+    l1: float
+    l2: float
 
-    def __init__(self, l1: Any, l2: Any) -> None:
+    def __init__(self, l1: float | Axis, l2: float | Axis) -> None:
         self.l1 = real("l1", l1, at_least=0)
         self.l2 = real("l2", l2, at_least=0)
 
-    def _weights(self, like: Array) -> tuple[Any, Any]:
+    def _weights(self, like: Array) -> tuple[Array | None, Array | None]:
         return scalar("l1", self.l1, like), scalar("l2", self.l2, like)

@@ -1,12 +1,12 @@
 """The reductions inside projections. On a short vector each costs about as much as an SGD step."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
+from depjax.base import ScalarLike
 from depjax.prox.compiling import compiled_once
 
 SHORT = 24
@@ -22,7 +22,7 @@ def scaled_norm(vector: Array) -> tuple[Array, Array]:
     edge = 2.0 ** (limits.maxexp * 5 // 8)
     size = jnp.abs(vector)
 
-    def by_range(square: Array, small: Any, middle: Any, large: Any) -> Array:
+    def by_range(square: Array, small: ScalarLike, middle: ScalarLike, large: ScalarLike) -> Array:
         chosen = jnp.where(square > edge, large, jnp.where(square < 1 / edge, small, middle))
         return chosen.astype(vector.dtype)
 
@@ -38,7 +38,7 @@ def scaled_norm(vector: Array) -> tuple[Array, Array]:
 
 
 @scaled_norm.defjvp
-def _scaled_norm_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+def _scaled_norm_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[PyTree, PyTree]:
     (vector,), (tangent,) = primals, tangents
     unit, length = scaled_norm(vector)
     direction = vector * unit / jnp.where(length > 0, length, 1)
@@ -79,7 +79,9 @@ def onto_simplex(vector: Array, radius: Array) -> Array:
 
 
 @onto_simplex.defjvp
-def _onto_simplex_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
+def _onto_simplex_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     result = onto_simplex(*primals)
     support = (result > 0).astype(result.dtype)
     excess = (jnp.sum(support * tangents[0]) - tangents[1]) / jnp.maximum(jnp.sum(support), 1)

@@ -1,11 +1,10 @@
 """Sets that fix or bound a sum. Each projection subtracts one level τ from every entry."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
+from depjax.base import Axis, Params
 from depjax.base.checks import is_abstract, real
 from depjax.prox.compiling import compiled_once
 from depjax.prox.cones import ConeSet, NormalCone, slack
@@ -26,23 +25,23 @@ class Simplex(ConeSet):
         [0.625, 0.375, 0.0]
     """
 
-    radius: Any
+    radius: float
 
-    def __init__(self, radius: Any = 1.0) -> None:
+    def __init__(self, radius: float | Axis = 1.0) -> None:
         self.radius = real("radius", radius, at_least=0)
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Find τ by Michelot's iteration, which ends with the exact support and needs no sort."""
         vector, restore = flatten(x)
         return restore(onto_simplex(vector, scalar("radius", self.radius, vector)))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """max(x − τ·steps, 0), by the same iteration."""
         vector, restore = flatten(x)
         radius = scalar("radius", self.radius, vector)
         return restore(onto_weighted_simplex(vector, flat_steps(steps, vector), radius))
 
-    def _normal_cone(self, x: PyTree) -> NormalCone:
+    def _normal_cone(self, x: Params) -> NormalCone:
         vector, _ = flatten(x)
         return NormalCone(vector <= slack(x, jnp.max(vector)), False, 1.0, 1.0, signed=True)
 
@@ -59,19 +58,19 @@ class L1Ball(ConeSet):
         [0.75, -0.25]
     """
 
-    radius: Any
+    radius: float
 
-    def __init__(self, radius: Any = 1.0) -> None:
+    def __init__(self, radius: float | Axis = 1.0) -> None:
         self.radius = real("radius", radius, at_least=0, infinite=True)
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Shrink |x| to its projection on the simplex, which inside the ball is no smaller."""
         vector, restore = flatten(x)
         radius = jnp.minimum(scalar("radius", self.radius, vector), jnp.finfo(vector.dtype).max / 4)
         size = onto_simplex(jnp.abs(vector), radius)
         return restore(jnp.where(jnp.abs(vector) < size, vector, jnp.sign(vector) * size))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """sign(x)·max(|x| − τ·steps, 0), with the least τ ≥ 0 that reaches the ball."""
         vector, restore = flatten(x)
         radius, total = scalar("radius", self.radius, vector), jnp.sum(jnp.abs(vector))
@@ -79,7 +78,7 @@ class L1Ball(ConeSet):
         size = onto_weighted_simplex(jnp.abs(vector), sizes, jnp.minimum(radius, total))
         return restore(jnp.where(total <= radius, vector, jnp.sign(vector) * size))
 
-    def _normal_cone(self, x: PyTree) -> NormalCone:
+    def _normal_cone(self, x: Params) -> NormalCone:
         vector, _ = flatten(x)
         size = jnp.abs(vector)
         # The sum carries the rounding error of each entry, so it gets a wider margin than a bound.
@@ -107,22 +106,22 @@ class CappedSimplex(ConeSet):
         [0.5, 0.25, 0.25]
     """
 
-    cap: Any
-    radius: Any
+    cap: float
+    radius: float
 
-    def __init__(self, cap: Any, radius: Any = 1.0) -> None:
+    def __init__(self, cap: float | Axis, radius: float | Axis = 1.0) -> None:
         self.cap = real("cap", cap, above=0, infinite=True)
         self.radius = real("radius", radius, at_least=0)
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Fix entries at their bounds until the rest fit between them; this needs no sort."""
         return self._nearest(x, None)
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """clip(x − τ·steps, 0, cap), in the same way."""
         return self._nearest(x, flat_steps(steps, flatten(x)[0]))
 
-    def _nearest(self, x: PyTree, steps: Array | None) -> PyTree:
+    def _nearest(self, x: Params, steps: Array | None) -> PyTree:
         vector, restore = flatten(x)
         radius = scalar("radius", self.radius, vector)
         cap = jnp.minimum(scalar("cap", self.cap, vector), 2 * radius)
@@ -137,7 +136,7 @@ class CappedSimplex(ConeSet):
         result = _onto_capped_simplex(vector, steps, cap, radius)
         return restore(jnp.where(feasible, result, jnp.nan))
 
-    def _normal_cone(self, x: PyTree) -> NormalCone:
+    def _normal_cone(self, x: Params) -> NormalCone:
         vector, _ = flatten(x)
         margin = slack(x, jnp.max(vector))
         return NormalCone(vector <= margin, vector >= self.cap - margin, 1.0, 1.0, signed=True)

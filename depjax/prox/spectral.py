@@ -7,14 +7,13 @@ written out, because those of `eigh` and `svd` are NaN where two values coincide
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Regularizer, Set, trees
+from depjax.base import Axis, Params, Regularizer, ScalarLike, Set, trees
 from depjax.base.checks import real
 from depjax.base.weighted import for_each_entry, is_one_number
 from depjax.prox.compiling import compiled_once
@@ -40,16 +39,16 @@ class PSDCone(Set):
         [[2.0, 0.0], [0.0, 0.0]]
     """
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Symmetrise, and set the negative eigenvalues to 0."""
         matrices, restore = _matrices(self, x, square=True)
         return restore([_positive_part(_symmetric(matrix)) for matrix in matrices])
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """There is no formula, so this takes some tens of projections."""
         return split([self], x, steps)
 
-    def distance(self, x: PyTree, gradient: PyTree) -> Array:
+    def distance(self, x: Params, gradient: Params) -> Array:
         """Equation (27): the symmetric gradient, less its positive part on the null space of x."""
 
         def residual(matrix: Array, slope: Array) -> Array:
@@ -75,23 +74,23 @@ class NuclearBall(Set):
         [[1.0, 0.0], [0.0, 0.0]]
     """
 
-    radius: Any
+    radius: float
 
-    def __init__(self, radius: Any = 1.0) -> None:
+    def __init__(self, radius: float | Axis = 1.0) -> None:
         self.radius = real("radius", radius, at_least=0, infinite=True)
 
-    def project(self, x: PyTree) -> PyTree:
+    def project(self, x: Params) -> Params:
         """Project the singular values on the ℓ₁ ball."""
         matrices, restore = _matrices(self, x)
         radius = scalar("radius", self.radius, matrices[0])
         return restore(_shrink(lambda values, r: L1Ball(r).project(values), matrices, radius))
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """There is no formula, so this takes some tens of projections."""
         return split([self], x, steps)
 
     @compiled_once
-    def distance(self, x: PyTree, gradient: PyTree) -> Array:
+    def distance(self, x: Params, gradient: Params) -> Array:
         """Equation (27): the distance for the penalty ν‖X‖_*, at the best ν ≥ 0; +inf outside."""
         residuals = _nuclear_residuals(self, x, gradient)
         active = _nuclear_norm(self, x) >= self.radius - 4 * slack(x, self.radius)
@@ -113,12 +112,12 @@ class NuclearNorm(Regularizer):
         [[1.0, 0.0], [0.0, 0.0]]
     """
 
-    weight: Any
+    weight: float
 
-    def __init__(self, weight: Any) -> None:
+    def __init__(self, weight: float | Axis) -> None:
         self.weight = real("weight", weight, at_least=0)
 
-    def prox(self, x: PyTree, step: PyTree) -> PyTree:
+    def prox(self, x: Params, step: PyTree) -> Params:
         """Lower each singular value by step·κ, stopping at 0."""
         if not is_one_number(step):
             return self.weighted_prox(x, for_each_entry(step, x))
@@ -128,16 +127,16 @@ class NuclearNorm(Regularizer):
             _shrink(lambda values, t: [jnp.maximum(s - t, 0) for s in values], matrices, level)
         )
 
-    def weighted_prox(self, x: PyTree, steps: PyTree) -> PyTree:
+    def weighted_prox(self, x: Params, steps: Params) -> Params:
         """There is no formula, so this takes some tens of SVDs."""
         return split([self], x, steps)
 
-    def value(self, x: PyTree) -> Array:
+    def value(self, x: Params) -> Array:
         """r(x)."""
         total = _nuclear_norm(self, x)
         return scalar("weight", self.weight, total) * total
 
-    def gradient_mapping(self, x: PyTree, gradient: PyTree, step: ArrayLike) -> PyTree:
+    def gradient_mapping(self, x: Params, gradient: Params, step: ScalarLike) -> Params:
         """Equation (9) as gradient + U·min(σ/step, κ)·Vᵀ, from the SVD of x − step·gradient."""
         matrices, restore = _matrices(self, trees.add_scaled(x, -jnp.asarray(step), gradient))
         pulls = [
@@ -146,17 +145,17 @@ class NuclearNorm(Regularizer):
         ]
         return trees.add_scaled(gradient, 1, restore(pulls))
 
-    def distance(self, x: PyTree, gradient: PyTree) -> Array:
+    def distance(self, x: Params, gradient: Params) -> Array:
         """dist(−gradient, ∂r(x)), equation (27)."""
         return trees.norm(_nuclear_residuals(self, x, gradient)(self.weight))
 
-    def lipschitz(self, x: PyTree) -> Any:
+    def lipschitz(self, x: Params) -> ScalarLike:
         """L_r = κ√k, for parameters with the k singular values of x."""
         return self.weight * math.sqrt(sum(min(matrix.shape) for matrix in _matrices(self, x)[0]))
 
 
 def _matrices(
-    owner: Regularizer, x: PyTree, square: bool = False
+    owner: Regularizer, x: Params, square: bool = False
 ) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
     """The leaves in at least single precision, and the function that makes a pytree of them."""
     leaves, structure = jax.tree.flatten(as_floats(x))
@@ -226,7 +225,7 @@ def _shrink(function: _Shrink, matrices: list[Array], number: Array) -> list[Arr
 
 
 @_shrink.defjvp
-def _shrink_jvp(function: _Shrink, primals: Any, tangents: Any) -> Any:
+def _shrink_jvp(function: _Shrink, primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
     (matrices, number), (moves, number_move) = primals, tangents
     factors = [_svd(matrix) for matrix in matrices]
     # A floor under the values gives each ratio below its limit at 0.
@@ -246,11 +245,13 @@ def _shrink_jvp(function: _Shrink, primals: Any, tangents: Any) -> Any:
     return _shrink(function, matrices, number), results
 
 
-def _nuclear_norm(owner: Regularizer, x: PyTree) -> Array:
+def _nuclear_norm(owner: Regularizer, x: Params) -> Array:
     return jnp.concatenate([_svd(matrix)[1] for matrix in _matrices(owner, x)[0]]).sum()
 
 
-def _nuclear_residuals(owner: Regularizer, x: PyTree, gradient: PyTree) -> Callable[[Any], PyTree]:
+def _nuclear_residuals(
+    owner: Regularizer, x: Params, gradient: Params
+) -> Callable[[ScalarLike], PyTree]:
     """A function of κ: arrays whose joint norm is dist(−gradient, κ·∂‖x‖_*)."""
     factors = [_svd(matrix) for matrix in _matrices(owner, x)[0]]
     largest = jnp.stack([values[0] for _, values, _ in factors]).max()

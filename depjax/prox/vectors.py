@@ -7,18 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
-from depjax.base import Axis
+from depjax.base import Axis, Params
 from depjax.base.axis import lift
 from depjax.base.checks import real
 
 
-def as_floats(x: PyTree) -> PyTree:
+def as_floats(x: Params) -> PyTree:
     """`x` with an array at each leaf. Floats keep their dtype, and integers get the default."""
 
-    def convert(leaf: Any) -> Array:
-        leaf = jnp.asarray(leaf)
+    def convert(given: ArrayLike) -> Array:
+        leaf = jnp.asarray(given)
         if jnp.iscomplexobj(leaf):
             raise TypeError(f"sets and penalties need real parameters; got {leaf.dtype}")
         return leaf.astype(jnp.result_type(leaf, float))
@@ -26,7 +26,7 @@ def as_floats(x: PyTree) -> PyTree:
     return jax.tree.map(convert, x)
 
 
-def flatten(x: PyTree) -> tuple[Array, Callable[[Array], PyTree]]:
+def flatten(x: Params) -> tuple[Array, Callable[[Array], PyTree]]:
     """`x` as one vector of at least single precision, and the function that undoes this."""
     leaves, structure = jax.tree.flatten(as_floats(x))
     if not leaves:
@@ -45,22 +45,22 @@ def flatten(x: PyTree) -> tuple[Array, Callable[[Array], PyTree]]:
     return (parts[0] if len(parts) == 1 else jnp.concatenate(parts)), restore
 
 
-def scalar(name: str, value: Any, like: Array) -> Array:
+def scalar(name: str, value: ArrayLike | Axis, like: Array) -> Array:
     """A regularizer's number, in the dtype of `like`."""
     if isinstance(value, Axis):
         raise TypeError(f"{name} is {value!r}, which only a sweep can run; give it one value")
     return jnp.asarray(value, like.dtype)
 
 
-def real_tree(name: str, value: Any, **limits: Any) -> Any:
+def real_tree(name: str, value: PyTree | Axis, **limits: Any) -> PyTree:
     """Check a number, an array or a pytree of them. A list of numbers is an array."""
 
-    def is_table(node: Any) -> bool:
+    def is_table(node: object) -> bool:
         return isinstance(node, list) and all(
             isinstance(item, numbers.Real) or is_table(item) for item in node
         )
 
-    def convert(one: Any) -> Any:
+    def convert(one: PyTree) -> PyTree:
         return jax.tree.map(
             lambda leaf: real(name, leaf, array=True, **limits),
             one,
@@ -70,7 +70,7 @@ def real_tree(name: str, value: Any, **limits: Any) -> Any:
     return lift(convert, value)
 
 
-def spread(name: str, value: PyTree, x: PyTree) -> PyTree:
+def spread(name: str, value: PyTree, x: Params) -> PyTree:
     """`value` with the structure, shapes and dtypes of `x`, which holds arrays.
 
     `value` is a number, an array that broadcasts against a single leaf, a vector with one entry
@@ -105,6 +105,6 @@ def _broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
     )
 
 
-def precision(x: PyTree) -> float:
+def precision(x: Params) -> float:
     """The machine epsilon of the coarsest leaf."""
     return max(float(jnp.finfo(jnp.result_type(leaf, float)).eps) for leaf in jax.tree.leaves(x))
