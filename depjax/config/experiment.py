@@ -12,6 +12,7 @@ import jax
 
 from depjax.base.axis import lift
 from depjax.base.conversions import in_precision
+from depjax.base.measures import MeasureLike
 from depjax.config.build import Builder, ConfigError
 from depjax.config.file import read_config
 from depjax.config.names import Names
@@ -19,6 +20,9 @@ from depjax.config.paths import without_paths
 from depjax.problems import Problem
 from depjax.sweeps.api import run_experiment
 from depjax.sweeps.experiment import Experiment, make_experiment
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,10 +42,11 @@ class Config:
         8
     """
 
+    # The file decides the classes of these three, and a script may read any of their fields.
     problem: Any
     stream: Any
     methods: dict[str, Any]
-    measures: dict[str, Any]
+    measures: dict[str, MeasureLike]
     seeds: int
     samples: int
     checkpoints: Sequence[int] | None
@@ -64,7 +69,7 @@ class Config:
         progress: bool | None = None,
         out: str | Path | None = None,
         force: bool = False,
-        client: Any = None,
+        client: Client | None = None,
         update: bool = False,
         trust: bool = False,
     ) -> xr.DataTree:
@@ -139,7 +144,7 @@ def _problem(table: dict[str, Any], names: Names) -> Any:
     is_plain = "use" not in table and ("loss" in table or "gradient" in table)
     problem = Builder(names).build({"use": "Problem"} | table if is_plain else table, ("problem",))
 
-    def check(one: Any) -> None:
+    def check(one: object) -> None:
         if not isinstance(one, Problem):
             raise ConfigError(
                 f'problem: expected use = "QuarticBox" or another Problem; got {one!r:.60}'

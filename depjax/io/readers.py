@@ -2,9 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
+import numpy.typing as npt
 
 from depjax.base.checks import suggest
 from depjax.io.edges import AS_LISTS
@@ -17,13 +18,16 @@ from depjax.io.options import Columns, Options, Sparse
 from depjax.io.sources import Notes, opened, read_text
 from depjax.streams import Graph
 
+if TYPE_CHECKING:
+    import networkx as nx
+
 Paths = list[str | os.PathLike] | tuple[str | os.PathLike, ...]
 Part = Literal["features", "labels"]
 _PARTS = "features", "labels"
 
 
 def read_graph(
-    source: Any,
+    source: "str | os.PathLike | nx.Graph | npt.ArrayLike | Matrix",
     *,
     separator: str | None = None,
     header: bool | None = None,
