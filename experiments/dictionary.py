@@ -87,7 +87,7 @@ def errors_table(results: dict[str, dict[str, xr.Dataset]], samples: int) -> ana
         texts = [f"{error.mean():.4f} ± {error.std(ddof=1):.4f}" for error in errors]
         rows.append([label, ", ".join(map(tuned_text, runs)), *texts])
     note = f"Mean error ± standard deviation after {samples:,} subgraphs."
-    edge = " † On the grid's edge." * any("†" in row[1] for row in rows)
+    edge = " † On the grid's edge." if any("†" in row[1] for row in rows) else ""
     return analysis.Table(["method", "tuned c", *results], rows, notes=note + edge)
 
 

@@ -249,8 +249,12 @@ def _differences(rows: Rows, wanted: str | float | None) -> Table | None:
             verdict = f"{int(d.diverged)} diverged against {int(d.baseline_diverged)}"
         elif np.isnan(d.low):
             verdict = "could not be checked"
+        elif d.high < 0:
+            verdict = "lower"
+        elif d.low > 0:
+            verdict = "higher"
         else:
-            verdict = "lower" if d.high < 0 else "higher" if d.low > 0 else "not resolved"
+            verdict = "not resolved"
         if np.isnan(r.estimate) and "withheld" in r.attrs:
             reasons.append(r)
         elif np.isnan(r.estimate):

@@ -290,8 +290,10 @@ def _is_number(cell: object) -> bool:
 def _number(value: float, spec: str) -> str:
     if isinstance(value, int):
         return f"{value:,}".replace("-", "−")
-    if not math.isfinite(value):
-        return "n/a" if math.isnan(value) else "∞" if value > 0 else "−∞"
+    if math.isnan(value):
+        return "n/a"
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
     text = format(value, spec)
     if not re.search("[1-9]", text):
         text = format(0.0, spec)

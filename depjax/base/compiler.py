@@ -32,7 +32,7 @@ def is_cpu(device: jax.Device) -> bool:
 
 
 def supported(options: Options, platform: str) -> Options:
-    """Those of `options` that this XLA knows, as `compiler_options` for `jax.jit`."""
+    """The `options` that this XLA knows, as `compiler_options` for `jax.jit`."""
     if platform != "cpu":
         return {}
     return {name: value for name, value in options.items() if _is_known(name, value)}

@@ -1,6 +1,7 @@
 """`depjax learn`."""
 
 import dataclasses
+import math
 import re
 import sys
 from pathlib import Path
@@ -291,10 +292,10 @@ def _draw_atoms(dictionary: Any, rows: Any, shape: tuple[int, int] | None) -> An
     labels = [f"#{index}, {usage[index] / (usage.sum() or 1):.0%}" for index in order]
     kinds = ["graph", "image"] if dictionary.k else ["curve"]
     columns = int(np.ceil(np.sqrt(len(order))))
-    size = (
-        max(columns * (2 if dictionary.k else 1 if shape else 1.5), 6),
-        1.1 * -(-len(order) // columns) + 0.5,
-    )
+    atom_width = 1.0 if shape else 1.5
+    if dictionary.k:  # a graph stands beside each image
+        atom_width = 2.0
+    size = max(columns * atom_width, 6), 1.1 * math.ceil(len(order) / columns) + 0.5
     figure, axes = subplots(1, len(kinds), size, squeeze=False)
     for ax, kind in zip(axes[0], kinds, strict=True):
         plot_atoms(

@@ -142,7 +142,8 @@ class Builder:
 
 def _over_axes(make: Callable[..., Any], keywords: dict[str, Any]) -> Any:
     """Call `make`, which knows nothing of axes, once for each combination of their values."""
-    for name, axis in find_axes(keywords).items():
+    if axes := find_axes(keywords):
+        name, axis = next(iter(axes.items()))
         made = (_over_axes(make, select(keywords, {name: i})) for i in range(len(axis)))
         return Axis(name, dict(zip(axis.labels, made, strict=True)), axis.tune)
     return make(**keywords)

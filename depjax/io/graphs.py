@@ -142,7 +142,8 @@ def _from_array(array: Any, notes: Notes) -> Graph:
         )
     ends = array.tocoo().coords if sparse else np.nonzero(array)
     pairs, values = np.column_stack(ends), array.tocoo().data if sparse else array[ends]
-    for at in np.flatnonzero(~np.isfinite(values)):
+    if not np.isfinite(values).all():
+        at = np.flatnonzero(~np.isfinite(values))[0]
         raise ValueError(f"entry {pairs[at].tolist()} is {values[at]}; expected a number")
     if np.any((values != 0) & (values != 1)):
         signed = ", negative ones too" if values.min() < 0 else ""

@@ -55,7 +55,9 @@ def _check_array(data: memoryview, order: str) -> None:
     form, is_complex = flags & 0xFF, bool(flags & 0x800)
     shape = () if form in (_SPARSE, _OPAQUE) else parts[1][:128]
     size = math.prod(n for (n,) in struct.iter_unpack(order + "I", bytes(shape)))
-    expected = (6 if form == _SPARSE else 4) + (is_complex and form != _CHAR)
+    expected = 6 if form == _SPARSE else 4
+    if is_complex and form != _CHAR:
+        expected += 1  # the imaginary parts
     whole = len(parts) == expected and _PLAIN_TYPES.issuperset(kinds)
     if size > len(data) or (form in _PLAIN_CLASSES and not whole):
         raise ValueError("an array does not match its tags")

@@ -100,7 +100,7 @@ def read_adjlist(text: Text) -> "Network":
     """Rows of a node and its neighbours. Comments, separators and quotes are as in any table."""
     import networkx as nx
 
-    start = text.sample[0].line + bool(text.options.header)
+    start = text.sample[0].line + (1 if text.options.header else 0)
     rows = ([row.cells[0].removesuffix(":"), *row.cells[1:]] for row in text.rows(start))
     lines = ("\0".join(filter(None, cells)) for cells in rows)
     return nx.parse_adjlist(lines, comments="\r", delimiter="\0", create_using=nx.MultiDiGraph)

@@ -228,7 +228,8 @@ def read_data(
         (Graph(3 nodes, 2 edges), (2, 2))
     """
     known = vars(Options())
-    for name in options.keys() - known.keys():
+    if unknown := options.keys() - known.keys():
+        name = min(unknown)
         raise TypeError(f"read_data has no option {name!r}{suggest(name, known)}")
     return _read(path, Options(kind, nonnegative=nonnegative, window=window, **options))
 

@@ -243,7 +243,8 @@ class Table:
             except (ValueError, IndexError):
                 where = f"line {row.line}, {self._title(column)}"
                 raise ValueError(f"{where}: {_fault(row, column, parse)}") from None
-            for column in filter(row.cell, [*unused, *range(width, len(row.cells))]):
+            if stray := [i for i in (*unused, *range(width, len(row.cells))) if row.cell(i)]:
+                column = stray[0]
                 raise ValueError(
                     f"line {row.line} has {quote(row.cell(column))} in column {column + 1}, where "
                     "other rows have nothing; remove it, or quote cells that hold the separator"

@@ -175,7 +175,7 @@ class Text:
             return re.match(r"[#%/]+\w", first) and _shape(cells) in named and is_inside
 
         named_column = not all(map(is_number, rows[-1]))
-        for match in filter(could_be_data, self._comments):
+        if match := next(filter(could_be_data, self._comments), None):
             raise ValueError(
                 f"line {line_at(self._whole, match.end()) - 1} ({quote(match[0].decode().strip())})"
                 " could be data or a comment; pass comments=False (--no-comments) if it is data, "

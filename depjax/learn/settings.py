@@ -128,11 +128,15 @@ def choose_settings(rows: np.ndarray, k: int | None, **given: Any) -> Settings:
     deviation = largest * _typical_deviation(unit) if loss == "huber" else 0.0
     # Outliers would inflate the spread, which is why the Huber loss takes a median instead.
     l1 = 0.04 * (deviation * math.sqrt(features) if loss == "huber" else spread)
+    if loss == "kl":
+        l1 = 0.0
+    elif k:
+        l1 = k / 10
     # The atoms of rows that lie near one line have only a short way to go.
     distance = max(spread / scale, 0.01) if spread > 1e-5 * scale else 1.0
     defaults = {
         "rank": rank,
-        "l1": 0.0 if loss == "kl" else k / 10 if k else l1,
+        "l1": l1,
         "threshold": deviation or entry,
         "offset": 0.01 * entry,
         "nonnegative_codes": given["nonnegative"],

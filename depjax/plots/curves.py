@@ -77,7 +77,10 @@ def plot_band(
     values = values.squeeze([dim for dim in values.dims if dim not in ("seed", dims[0])])
     if isinstance(x, str) and x not in values.coords:
         raise ValueError(f"x names no coordinate: {x!r}{suggest(x, map(str, values.coords))}")
-    x = positions(values, dims[0]) if x is None else values[x] if isinstance(x, str) else x
+    if x is None:
+        x = positions(values, dims[0])
+    elif isinstance(x, str):
+        x = values[x]
     x_name, x = getattr(x, "name", None), np.asarray(x)
     if x.shape != (values.sizes[dims[0]],):
         raise ValueError(f"x needs {values.sizes[dims[0]]} positions; got the shape {x.shape}")

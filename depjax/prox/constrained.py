@@ -120,7 +120,7 @@ def _check_exact(penalty: Regularizer, constraint: Regularizer) -> None:
     else:
         exact = isinstance(penalty, SquaredL2)
     if not exact:
-        where = " per column" * isinstance(constraint, PerColumn)
+        where = " per column" if isinstance(constraint, PerColumn) else ""
         raise ValueError(
             f"the prox of {names[0]} followed by the projection on {names[1]}{where} is not "
             "the prox of their sum, so a run would converge to the wrong point; help(Constrained) "

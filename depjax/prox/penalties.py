@@ -28,7 +28,7 @@ class Separable(Regularizer):
         return jax.tree.map(lambda a: self._shrink(a, step), as_floats(x))
 
     def weighted_prox(self, x: Params, steps: Params) -> Params:
-        """The same, with each entry's own step."""
+        """The prox with a separate step for each entry."""
         return jax.tree.map(self._shrink, as_floats(x), steps)
 
     def _shrink(self, a: Array, step: ScalarLike) -> Array:

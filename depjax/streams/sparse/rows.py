@@ -70,7 +70,7 @@ class SparseRows(eqx.Module):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the dense array: the last axis runs over the columns."""
+        """The shape of the dense array. The last axis runs over the columns."""
         return *np.shape(self.index), self.store.shape[1]
 
     @property
