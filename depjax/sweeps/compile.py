@@ -78,7 +78,7 @@ class Call(NamedTuple):
 
     def _lower(
         self, sizes: Sequence[int], mapped: list[int], device: jax.Device, reverse: bool
-    ) -> jax.stages.Lowered:
+    ) -> compiler.Lowered:
         def cell(*arrays: Array) -> list[Array]:
             results = self.function(dict(zip(self.inputs, arrays, strict=True)))
             return [_fit(results[name], slot.model) for name, slot in self.outputs.items()]
@@ -98,11 +98,10 @@ class Call(NamedTuple):
             jax.ShapeDtypeStruct(slot.shape(sizes), slot.model.dtype, sharding=place)
             for slot in self.inputs.values()
         ]
-        return jax.jit(
-            with_axes_reversed(block) if reverse else block,
-            out_shardings=place,
-            compiler_options=compiler.supported(self.options, device.platform),
-        ).lower(*shapes)
+        options = compiler.supported(self.options, device.platform)
+        return compiler.lower(
+            with_axes_reversed(block) if reverse else block, shapes, place, options
+        )
 
 
 @collector_paused()
@@ -309,15 +308,15 @@ _lock = threading.RLock()
 _calls: weakref.WeakKeyDictionary[Program, dict[bool, dict[str, Call]]] = (
     weakref.WeakKeyDictionary()
 )
-_compiled: collections.OrderedDict[object, concurrent.futures.Future[jax.stages.Compiled]]
+_compiled: collections.OrderedDict[object, concurrent.futures.Future[compiler.Arrays]]
 _compiled = collections.OrderedDict()
 _compilers = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="depjax-compile")
 
 
 def _compile_once(
-    key: object, lower: Callable[[], jax.stages.Lowered], settings: Settings
-) -> concurrent.futures.Future[jax.stages.Compiled]:
-    def compile_lowered(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    key: object, lower: Callable[[], compiler.Lowered], settings: Settings
+) -> concurrent.futures.Future[compiler.Arrays]:
+    def compile_lowered(lowered: compiler.Lowered) -> compiler.Arrays:
         with settings.applied():
             return lowered.compile()
 

@@ -182,3 +182,17 @@ def test_a_config_keeps_a_sparse_file_sparse_and_a_small_one_dense(tmp_path):
         assert config.problem.minimum == pytest.approx(
             LogisticRegression(DENSE, SIGNS, 0.01).minimum
         )
+
+
+def test_a_sweep_on_a_table_of_megabytes_follows_a_numpy_loop():
+    features = scipy.sparse.random_array((3000, 5000), density=0.02, format="csr", rng=0)
+    targets = np.random.default_rng(0).normal(size=3000)
+    problem = dj.Problem(lambda w, x: (jnp.dot(w, x[0]) - x[1]) ** 2 / 2, np.zeros(5000))
+    stream = dj.streams.Recorded((features, targets))
+    methods = {"sgd": dj.Gradient(dj.sgd, learning_rate=0.02)}
+    result = dj.sweep(problem, stream, methods, {"f": dj.Objective()}, seeds=1, samples=200)
+    point = np.zeros(5000)
+    for row, target in zip(features[:200].toarray(), targets, strict=False):
+        point -= 0.02 * (row @ point - target) * row
+    expected = np.mean((features @ point - targets) ** 2) / 2
+    assert result["sgd"]["f"][0, -1].item() == pytest.approx(expected, rel=1e-5)
