@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import os
 import signal
 import threading
@@ -15,6 +16,8 @@ import depjax as dj
 
 STEPS = collections.Counter()
 """The steps taken so far, summed over the cells, for each method's name."""
+STRIDE = 5
+"""Callbacks are slow, so only one step in so many tells of itself and of the next ones."""
 _is_quiet = [False]
 _lock, _ctrl_c = threading.Lock(), {"at": None, "seen": threading.Event()}
 
@@ -30,15 +33,16 @@ class Watched(dj.base.Method):
 
     def step(self, problem, key, params, count, sample):
         if not _is_quiet[0]:
-            jax.debug.callback(lambda count, _: _tell(self.name, count), count, params)
+            tell = functools.partial(jax.debug.callback, functools.partial(_tell, self.name))
+            jax.lax.cond(count % STRIDE == 0, tell, lambda *_: None, count, params)
         rate = self.c / (count + 1.0) ** 0.5
         moved = params - rate * problem.gradient(params, sample)
         return problem.regularizer.prox(moved, rate), count + 1
 
 
-def _tell(name, count):
+def _tell(name, count, params):
     with _lock:
-        STEPS[name] += 1
+        STEPS[name] += STRIDE
         if _ctrl_c["at"] == (name, int(count)):
             _ctrl_c["at"] = None
             os.kill(os.getpid(), signal.SIGINT)

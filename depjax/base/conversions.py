@@ -38,17 +38,17 @@ def in_precision(is_float64: bool = True) -> Iterator[None]:
 
 
 def _forget_conversions() -> None:
-    converted, notice = _kinds()
-    for result in gc.get_referrers(converted):  # each instance refers to its class
-        if type(result) is converted:
-            for reference in weakref.getweakrefs(result):
-                if type(reference.__callback__) in notice:
-                    reference.__callback__(reference)
+    for table in _tables():
+        for reference in gc.get_referents(table):
+            if isinstance(reference, weakref.ref) and reference.__callback__ is not None:
+                reference.__callback__(reference)
 
 
 @functools.cache
-def _kinds() -> tuple[type, set[type]]:
-    """The class of a converted array, and that of the functions by which JAX hears of its death."""
+def _tables() -> list[object]:
+    """JAX's tables of conversions, found as the holders of weak references to a converted array."""
     array = np.zeros(2, np.float32)
     (result,) = jax.make_jaxpr(lambda: jax.lax.neg(array))().consts
-    return type(result), {type(r.__callback__) for r in weakref.getweakrefs(result)} - {type(None)}
+    references = [x for x in weakref.getweakrefs(result) if x.__callback__ is not None]
+    holders = gc.get_referrers(*references)
+    return [holder for holder in holders if type(holder).__module__.startswith("jaxlib")]

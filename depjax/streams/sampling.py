@@ -92,22 +92,22 @@ def over_steps(
 
 def over_whole_chunks(
     step: Callable[[PyTree, PyTree], PyTree],
-    noise_of: Callable[[Array], PyTree],
+    noise: PyTree,
     carry: PyTree,
-    first: Array | int,
-    last: Array | int,
+    first: ArrayLike,
+    last: ArrayLike,
 ) -> PyTree:
-    """`over_steps` for an accelerator, which runs a loop of fixed length without asking the host.
+    """`over_rows` for an accelerator, which runs a loop of fixed length without asking the host.
 
-    A chunk takes all of its steps, and those outside first ≤ t < last change nothing.
+    A chunk takes all of its steps, and those outside first ≤ i < last change nothing.
     """
 
-    def one(chunk: Array, carry: PyTree) -> PyTree:
-        def masked(carry: PyTree, row: tuple[Array, PyTree]) -> tuple[PyTree, None]:
-            t, noise = row
-            return trees.where((first <= t) & (t < last), step(noise, carry), carry), None
+    def masked(carry: PyTree, index: Array) -> tuple[PyTree, None]:
+        stepped = step(trees.row(noise, index), carry)
+        return trees.where((first <= index) & (index < last), stepped, carry), None
 
-        return jax.lax.scan(masked, carry, (chunk * CHUNK + jnp.arange(CHUNK), noise_of(chunk)))[0]
+    def one(chunk: Array, carry: PyTree) -> PyTree:
+        return jax.lax.scan(masked, carry, chunk * CHUNK + jnp.arange(CHUNK))[0]
 
     return jax.lax.fori_loop(first // CHUNK, (last + CHUNK - 1) // CHUNK, one, carry)
 

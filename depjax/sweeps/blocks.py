@@ -19,14 +19,12 @@ from jaxtyping import Array
 from depjax.base.tracing import size_in_bytes
 from depjax.loop.cell import Stop
 from depjax.loop.watching import Watch
-from depjax.sweeps.compile import compile_block, runs_seeds_last
+from depjax.sweeps.compile import compile_block
 from depjax.sweeps.program import OUTSIDE, SPAN, STOP, Box, Program
 from depjax.sweeps.trace import Name
 
 CACHE_BYTES = 2**18
 """On a CPU, a block's state should stay in one core's cache."""
-VECTOR_SEEDS = 32
-"""With the seeds last in memory, a block of fewer runs at about half the speed."""
 CALL_SECONDS = 0.2
 """A call into the compiled program cannot be interrupted, so each aims to last this long."""
 REPEATS, REPEAT_SECONDS = 3, 0.005
@@ -91,14 +89,7 @@ def block_size(
     if on_cpu:
         in_cache = math.ceil(cells * _touched_bytes(program) / CACHE_BYTES)
         wanted = max(wanted, min(lengths[0], in_cache))
-    wanted = workers * math.ceil(wanted / workers)
-    size = _divide(lengths, wanted)
-    if on_cpu and size[0] < VECTOR_SEEDS and 1 in program.stream_dims:
-        pieces = math.gcd(lengths[1], wanted)
-        other = _divide([lengths[0], lengths[1] // pieces, *lengths[2:]], wanted // pieces)
-        if runs_seeds_last(program, other):
-            return other
-    return size
+    return _divide(lengths, workers * math.ceil(wanted / workers))
 
 
 def cut(number: int, box: Box, size: tuple[int, ...]) -> list[Block]:
@@ -202,7 +193,7 @@ class _Turn:
 
     def move_on(self) -> None:
         """Make one call towards the next stop, and take the measures if it gets there."""
-        program, progress, batch = self._program, self.progress, self._program.cell.batch_size
+        program, progress, batch = self._program, self.progress, self._program.batch_size
         ahead = bisect.bisect_right(program.stops, progress.samples, key=lambda stop: stop.samples)
         stop = program.stops[ahead]
         first = max(progress.samples, 0) // batch
@@ -287,8 +278,10 @@ class _Turn:
 
     def _stop_at(self, stop: Stop) -> None:
         self._values[STOP] = np.array(stop, np.int32)
-        for owner, rule in self._program.cell.measures.items():
-            self._values[Name("extra_samples", owner)] = np.int32(rule.extra_samples(stop.samples))
+        for name in self._program.traces["read"].inputs:
+            if name.group == "extra_samples":
+                rule = self._program.cell.measures[name.owner]
+                self._values[name] = np.int32(rule.extra_samples(stop.samples))
 
     def _read(self, stop: Stop) -> None:
         """Take the measures, and keep them if this stop is a checkpoint."""

@@ -3,7 +3,6 @@
 import collections
 import concurrent.futures
 import functools
-import math
 import threading
 import uuid
 import weakref
@@ -12,177 +11,182 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from depjax.base import compiler, trees
 from depjax.base.resources import collector_paused
-from depjax.base.tracing import equations, widest, work
+from depjax.base.tracing import equations, size_in_bytes, widest, work
 from depjax.loop.rounding import judging, keeping_remainders
 from depjax.streams import sampling
 from depjax.sweeps.experiment import Settings
 from depjax.sweeps.fingerprint import digest, unseen
-from depjax.sweeps.layout import with_axes_reversed
-from depjax.sweeps.products import with_sums
+from depjax.sweeps.layout import (
+    SMALL_STATE,
+    Function,
+    Layout,
+    Slots,
+    Values,
+    is_elementwise,
+    layout_of_steps,
+)
 from depjax.sweeps.program import CHUNK, RUN, SPAN, Program
-from depjax.sweeps.trace import Dims, Name, Slot, Trace
+from depjax.sweeps.rewrites import with_quick_forms, with_sums
+from depjax.sweeps.trace import Dims, Name, Slot, Trace, fitted
 
-SMALL_STATE, LARGE_STATE = 2**10, 2**20
-"""The bytes in one cell from which a step gains by XLA's library calls, and by its threads."""
-LONG_AXIS = 64
-"""From this length, a last axis fills the vector registers by itself."""
+LARGE_STATE = 2**20
+"""The bytes in one cell from which a step gains by XLA's threads."""
 HEAVY_READ = 10**5
 """The operations of one cell's measures from which they repay a thorough compilation."""
 READ_BYTES = 2**18
 """The widest array of the measures, over the cells that are measured side by side."""
+PAGE_BYTES, PAGE_CHUNKS = 2**19, 2**10
+"""A block draws its noise a page at a time. A page has at most so many bytes and chunks."""
 MAX_COMPILED = 1024
 """How many compiled calls a process keeps."""
 
-Values = Mapping[Name, Array]
-Options = dict[str, object]
-Compiled = Callable[[Values], dict[Name, Array]]
+Options = compiler.Options
 
-_UPDATES = {"scatter", "scatter-add", "dynamic_update_slice", "scan", "sort"}
+_CURVED = {"erf_inv", "exp", "log", "log1p"}
 
 
 class Call(NamedTuple):
-    """A function of one cell's arrays, and all that decides the code that it is compiled to."""
+    """A function of a block's arrays, and all that decides the code that it is compiled to.
 
-    function: Compiled
-    inputs: dict[Name, Slot]
-    outputs: dict[Name, Slot]
-    passed_on: dict[Name, Name]
-    """Further outputs, which are merely one of the inputs."""
+    An array of the group "row" is a page of noise. It has the steps as its first axis.
+    """
+
+    function: Callable[[Layout, Values], dict[Name, Array]]
+    inputs: Slots
+    outputs: Slots
     fingerprint: str
     options: Options
     """XLA's options, for a CPU."""
-    together: int = 2**62
-    """The most cells that run side by side. More would push each other out of the cache."""
+    passed_on: Mapping[Name, Name] = {}
+    """Further outputs, which are merely one of the inputs."""
+    noise: "Call | None" = None
+    """The call that draws the pages of noise that this one reads."""
 
-    def compile(
-        self, sizes: Sequence[int], device: jax.Device, settings: Settings, reverse: bool = False
-    ) -> Compiled:
-        """The call for a block of these lengths. It compiles in the background, and only once."""
+    def compile(self, layout: Layout, device: jax.Device, settings: Settings) -> Function:
+        """The call for a block with this layout. It compiles in the background, and only once."""
         slots = [*self.inputs.values(), *self.outputs.values()]
-        mapped = sorted({d for slot in slots for d in slot.leading(sizes)})
-        layout = [(x.model.dtype, x.shape(sizes), [d in x.dims for d in mapped]) for x in slots]
-        key = digest(self.fingerprint, layout, self.options, self.together, reverse)
-        lower = functools.partial(self._lower, sizes, mapped, device, reverse)
+        key = digest(self.fingerprint, layout.description(slots), self.options)
+        lower = functools.partial(self._lower, layout, device)
         future = _compile_once((key, device, settings), lower, settings) if self.outputs else None
 
-        def run(values: Values) -> dict[Name, Array]:
-            results = future.result()(*(values[name] for name in self.inputs)) if future else ()
-            passed = {name: values[source] for name, source in self.passed_on.items()}
-            return passed | dict(zip(self.outputs, results, strict=True))
+        inputs, outputs, passed_on = self.inputs, self.outputs, self.passed_on
 
-        return run
+        def run(values: Values) -> dict[Name, Array]:  # it must not keep the program alive
+            results = future.result()(*(values[name] for name in inputs)) if future else ()
+            passed = {name: values[source] for name, source in passed_on.items()}
+            return passed | dict(zip(outputs, results, strict=True))
 
-    def _lower(
-        self, sizes: Sequence[int], mapped: list[int], device: jax.Device, reverse: bool
-    ) -> compiler.Lowered:
-        def cell(*arrays: Array) -> list[Array]:
-            results = self.function(dict(zip(self.inputs, arrays, strict=True)))
-            return [_fit(results[name], slot.model) for name, slot in self.outputs.items()]
+        if self.noise is None:
+            return run
+        draw = self.noise.compile(Layout(layout.sizes), device, settings)
+        return functools.partial(_page_by_page, run, draw, _page_length(self.inputs, layout))
 
-        block: Callable[..., list[Array]] = cell
-        room = self.together
-        for d in reversed(mapped):
-            ins = [0 if d in slot.dims else None for slot in self.inputs.values()]
-            outs = [0 if d in slot.dims else None for slot in self.outputs.values()]
-            group = max(n for n in range(1, min(sizes[d], max(room, 1)) + 1) if sizes[d] % n == 0)
-            if group == sizes[d]:
-                block, room = jax.vmap(block, tuple(ins), outs, axis_size=group), room // group
-            else:
-                block, room = _in_groups(block, ins, outs, sizes[d], group), 1
-        place = jax.device_put(0, device).sharding
-        shapes = [
-            jax.ShapeDtypeStruct(slot.shape(sizes), slot.model.dtype, sharding=place)
-            for slot in self.inputs.values()
-        ]
-        options = compiler.supported(self.options, device.platform)
-        return compiler.lower(
-            with_axes_reversed(block) if reverse else block, shapes, place, options
-        )
+    def _lower(self, layout: Layout, device: jax.Device) -> compiler.Lowered:
+        def block(*arrays: Array) -> list[Array]:
+            results = self.function(layout, dict(zip(self.inputs, arrays, strict=True)))
+            return [results[name] for name in self.outputs]
+
+        place, shapes = jax.device_put(0, device).sharding, []
+        for name, slot in self.inputs.items():
+            page = [_page_length(self.inputs, layout)] if name.group == "row" else []
+            shape = (*page, *slot.shape(layout.sizes))
+            shapes.append(jax.ShapeDtypeStruct(shape, slot.model.dtype, sharding=place))
+        options = compiler.supported(self.options | layout.options, device.platform)
+        return compiler.lower(layout.arranged(block), shapes, place, options)
+
+
+def _page_length(slots: Slots, layout: Layout) -> int:
+    """The steps that one page of noise serves."""
+    rows = [slot for name, slot in slots.items() if name.group == "row"]
+    row_bytes = sum(size_in_bytes(slot.in_block(layout.sizes)) for slot in rows)
+    chunks = PAGE_BYTES // max(sampling.CHUNK * row_bytes, 1)
+    return sampling.CHUNK * min(max(chunks, 1), PAGE_CHUNKS)
+
+
+def _page_by_page(run: Function, draw: Function, length: int, values: Values) -> dict[Name, Array]:
+    """Take the steps of `SPAN`. A page starts with the chunk in which its first step lies."""
+    first, last = np.asarray(values[SPAN]).tolist()
+    results: dict[Name, Array] = {}
+    while not results or first < last:
+        end = min(last, first - first % sampling.CHUNK + length)
+        given = {**values, **results, SPAN: np.array([first, end], np.int32)}
+        results, first = run(given | draw(given)), end
+    return results
 
 
 @collector_paused()
 def compile_block(
-    program: Program, sizes: Sequence[int], device: jax.Device, keeps_remainders: bool = False
-) -> dict[str, Compiled]:
+    program: Program, sizes: tuple[int, ...], device: jax.Device, keeps_remainders: bool = False
+) -> dict[str, Function]:
     """Start to compile every call that a block makes, side by side."""
     on_cpu, settings = compiler.is_cpu(device), program.experiment.settings
-    reverse = on_cpu and settings.may_reverse_axes and runs_seeds_last(program, sizes)
-    calls = dict(calls_of(program, on_cpu))
-    if keeps_remainders:
-        calls["steps"] = calls["careful"]
-    return {
-        name: call.compile(sizes, device, settings, reverse and name == "steps")
-        for name, call in calls.items()
-        if name not in ("reference", "careful")
-    }
-
-
-def runs_seeds_last(program: Program, sizes: Sequence[int]) -> bool:
-    """Whether a block on a CPU gains by the reversed layout, in which each sample is transposed.
-
-    That needs enough seeds to fill a vector register, and cells that share the sample.
-    """
-    sharing = math.prod(n for d, n in enumerate(sizes) if d not in program.stream_dims)
-    return sizes[0] >= 8 and sharing >= 4 and _is_elementwise(program)
-
-
-def calls_of(program: Program, on_cpu: bool) -> dict[str, Call]:
-    """A program's calls, for a CPU or else for an accelerator."""
     with _lock:
-        made = _calls.setdefault(program, {})
-        if on_cpu not in made:
-            with program.experiment.settings.applied():
-                made[on_cpu] = _make_calls(program, on_cpu)
-        return made[on_cpu]
+        blocks = _blocks.setdefault(program, {})
+        if (sizes, device, keeps_remainders) in blocks:
+            return blocks[sizes, device, keeps_remainders]
+        compiled = {}
+        for name, call in _calls_of(program, on_cpu, keeps_remainders).items():
+            layout = Layout(sizes)
+            if on_cpu and name == "steps":
+                layout = layout_of_steps(program, sizes)
+            elif on_cpu and _is_heavy(program, name):
+                layout = Layout(sizes, together=_cells_in_cache(program, name))
+            compiled[name] = call.compile(layout, device, settings)
+        blocks[sizes, device, keeps_remainders] = compiled
+        return compiled
 
 
-def _make_calls(program: Program, on_cpu: bool) -> dict[str, Call]:
-    threads: Options = compiler.ONE_THREAD if program.state_bytes < LARGE_STATE else {}
-    options = dict(threads)
-    if program.state_bytes < SMALL_STATE:
-        options |= compiler.SMALL_ARRAYS
-    if not _is_elementwise(program):
-        options |= compiler.WIDE_VECTORS
-    calls = {"steps": _loop(program, program.moving, options, on_cpu)}
+def _calls_of(program: Program, on_cpu: bool, keeps_remainders: bool) -> dict[str, Call]:
+    """A block's calls, with those first that take longest to compile."""
+    step, options = program.traces["step"].only(program.moving), _options(program)
+    noise = _noise(program, step)
+    remainders = program.remainders if keeps_remainders else {}
+    calls = {"read": call_of(program, "read", on_cpu)}
+    calls["steps"] = _loop(program, step, noise, on_cpu, remainders)
     if program.experiment.timed:
-        own = [name for name in program.moving if name.group in RUN]
-        calls["clocked"] = _loop(program, own, options, on_cpu)
-    if program.remainders:
-        calls["careful"] = _loop(program, program.moving, options, on_cpu, program.remainders)
-        if not program.traces["step"].closed.effects:  # judging would call the host once more
-            calls["judge"] = _judge(program, options | compiler.SELDOM_RUN)
-    for name in ("read", "floors", "points", "begin", "prepare", "reference"):  # slowest first
-        if name not in program.traces:
-            continue
-        traced = program.traces[name]
-        if on_cpu and name in ("read", "floors") and work(traced.closed.jaxpr) > HEAVY_READ:
-            varies = [Dims([0] if program.slots[x].dims else []) for x in traced.inputs]
-            together = READ_BYTES // max(widest(traced.closed.jaxpr, varies, Dims([0])), 1)
-            call = _once(program, traced, threads | compiler.LARGE_TABLE)
-            calls[name] = call._replace(together=together)
-        else:
-            calls[name] = _once(program, traced, options | compiler.SELDOM_RUN)
+        own = step.only([name for name in program.moving if name.group in RUN])
+        calls["clocked"] = _loop(program, own, _noise(program, own), on_cpu, {})
+    for stage in ("floors", "begin", "points", "prepare"):
+        if stage in program.traces:
+            calls[stage] = call_of(program, stage, on_cpu)
+    if program.remainders and not step.closed.effects:  # judging would call the host once more
+        calls["judge"] = _judge(program, step, noise, options | compiler.SELDOM_RUN)
     return calls
 
 
-def _is_elementwise(program: Program) -> bool:
-    """Whether a step works entry by entry on a few short arrays."""
-    operations = [*program.operations["noise"], *program.operations["step"]]
-    lengths = [n for name in program.moving for n in program.slots[name].model.shape[-1:]]
-    return (
-        program.state_bytes < SMALL_STATE
-        and max(lengths, default=0) < LONG_AXIS
-        and not any(equation.primitive.name in _UPDATES for equation in operations)
-    )
+def _options(program: Program) -> Options:
+    """XLA's options for a program's steps."""
+    options = dict(compiler.ONE_THREAD if program.state_bytes < LARGE_STATE else {})
+    if program.state_bytes < SMALL_STATE:
+        options |= compiler.SMALL_ARRAYS
+    if not is_elementwise(program):
+        options |= compiler.WIDE_VECTORS
+    return options
 
 
-def _once(program: Program, traced: Trace, options: Options) -> Call:
-    """The call that runs a trace once."""
-    slots = program.slots
+def _is_heavy(program: Program, stage: str) -> bool:
+    """Whether a stage takes measures over a large table."""
+    if stage not in ("read", "floors") or stage not in program.traces:
+        return False
+    return work(program.traces[stage].closed.jaxpr) > HEAVY_READ
+
+
+def _cells_in_cache(program: Program, stage: str) -> int:
+    traced = program.traces[stage]
+    varies = [Dims([0] if program.slots[name].dims else []) for name in traced.inputs]
+    return READ_BYTES // max(widest(traced.closed.jaxpr, varies, Dims([0])), 1)
+
+
+def call_of(program: Program, stage: str, on_cpu: bool) -> Call:
+    """The call that runs one of a program's traces once."""
+    slots, traced = program.slots, program.traces[stage]
+    is_heavy = on_cpu and _is_heavy(program, stage)
+    options = _options(program) | (compiler.LARGE_TABLE if is_heavy else compiler.SELDOM_RUN)
     passed = {new: old for new, old in traced.passed_on.items() if slots[new] == slots[old]}
     traced = traced.only([name for name in traced.outputs if name not in passed])
     inputs = {name: slots[name] for name in traced.inputs}
@@ -190,124 +194,118 @@ def _once(program: Program, traced: Trace, options: Options) -> Call:
     # The start is widened to the dtypes of the carry, and read back in those it was traced in.
     models = dict(zip(traced.inputs, traced.closed.in_avals, strict=True))
 
-    def function(values: Values) -> dict[Name, Array]:
-        return traced({name: _fit(values[name], model) for name, model in models.items()})
+    def cell(values: Values) -> dict[Name, Array]:
+        given = {name: fitted(values[name], model) for name, model in models.items()}
+        return traced.changed(with_quick_forms)(given)
 
-    return Call(function, inputs, outputs, passed, _fingerprint(program, [traced], inputs), options)
+    def function(layout: Layout, values: Values) -> dict[Name, Array]:
+        return layout.over_cells(cell, inputs, outputs)(values)
 
-
-def _step_and_noise(program: Program, moving: list[Name]) -> tuple[Trace, Trace, dict[Name, Slot]]:
-    """The step of these arrays, the noise that it reads, and the inputs of a call around both."""
-    step = program.traces["step"].only(moving)
-    rows = [name._replace(group="noise") for name in step.inputs if name.group == "row"]
-    noise = program.traces["noise"].only(rows)
-    names = dict.fromkeys([SPAN, *moving, *noise.inputs, *step.inputs])
-    inputs = {name: program.slots[name] for name in names if name != CHUNK and name.group != "row"}
-    return step, noise, inputs
+    return Call(function, inputs, outputs, _fingerprint(program, traced, inputs), options, passed)
 
 
-def _rows(noise: Trace, values: Values, chunk: Array) -> dict[Name, Array]:
-    """The noise of a chunk, under the names by which a step reads one row of it."""
-    return {name._replace(group="row"): x for name, x in noise({**values, CHUNK: chunk}).items()}
+def _noise(program: Program, step: Trace) -> Call:
+    """The call that draws a page of noise: the chunks in which the steps of `SPAN` lie."""
+    outputs = {name: program.slots[name] for name in step.inputs if name.group == "row"}
+    traced = program.traces["noise"].only([name._replace(group="noise") for name in outputs])
+    given = {name: program.slots[name] for name in traced.inputs}
+    chunks = {
+        name._replace(group="noise"): slot.with_rows(sampling.CHUNK)
+        for name, slot in outputs.items()
+    }
+
+    def function(layout: Layout, values: Values) -> dict[Name, Array]:
+        first, last = values[SPAN][0] // sampling.CHUNK, -(-values[SPAN][1] // sampling.CHUNK)
+
+        def add_chunk(chunk: Array, pages: dict[Name, Array]) -> dict[Name, Array]:
+            drawn = layout.over_cells(traced, given, chunks)({**values, CHUNK: chunk})
+            start, filled = (chunk - first) * sampling.CHUNK, {}
+            for name, slot in outputs.items():
+                rows = drawn[name._replace(group="noise")]
+                rows = jnp.moveaxis(rows, len(slot.leading(layout.sizes)), 0)
+                filled[name] = jax.lax.dynamic_update_slice_in_dim(pages[name], rows, start, 0)
+            return filled
+
+        length = _page_length(outputs, layout)
+        empty = {
+            name: jnp.zeros((length, *slot.shape(layout.sizes)), slot.model.dtype)
+            for name, slot in outputs.items()
+        }
+        return jax.lax.fori_loop(first, last, add_chunk, empty)
+
+    inputs = {SPAN: program.slots[SPAN]} | {k: slot for k, slot in given.items() if k != CHUNK}
+    fingerprint = digest("noise", _fingerprint(program, traced, given))
+    options = compiler.ONE_THREAD | compiler.LARGE_TABLE
+    if not any(equation.primitive.name in _CURVED for equation in program.operations["noise"]):
+        options |= compiler.SELDOM_RUN  # for integers and uniforms, this code is also the fastest
+    return Call(function, inputs, outputs, fingerprint, options)
 
 
 def _loop(
-    program: Program,
-    moving: list[Name],
-    options: Options,
-    on_cpu: bool,
-    remainders: Mapping[Name, Name] | None = None,
+    program: Program, step: Trace, noise: Call, on_cpu: bool, remainders: Mapping[Name, Name]
 ) -> Call:
     """The call that takes the steps first ≤ t < last, which the array `SPAN` holds."""
-    step, noise, inputs = _step_and_noise(program, moving)
-    sums, added = list(remainders or {}), list((remainders or {}).values())
-    outputs = {name: program.slots[name] for name in [*moving, *added]}
-    inputs |= outputs
-    writes_sums = on_cpu and not _is_elementwise(program)
-    loop = sampling.over_steps if on_cpu else sampling.over_whole_chunks
+    sums, added, rows = list(remainders), list(remainders.values()), list(noise.outputs)
+    outputs = {name: program.slots[name] for name in [*step.outputs, *added]}
+    given = outputs | {name: program.slots[name] for name in step.inputs}
 
-    def steps(values: Values) -> dict[Name, Array]:
-        rewritten = step
-        if sums:  # saved work is still matched by the step as it was traced
+    def rewritten() -> Trace:
+        """Saved work is matched by the step as it was traced, not as it is rewritten here."""
+        traced = step
+        if sums:
             closed, _ = keeping_remainders(step.closed, step.positions(sums))
-            rewritten = Trace(closed, step.inputs + added, dict.fromkeys(step.outputs + added, True))
-        if writes_sums:
-            rewritten = rewritten.changed(with_sums)
+            traced = Trace(closed, step.inputs + added, dict.fromkeys(step.outputs + added, True))
+        if on_cpu and not is_elementwise(program):
+            traced = traced.changed(with_sums)
+        return traced.changed(with_quick_forms)
+
+    def function(layout: Layout, values: Values) -> dict[Name, Array]:
+        block_step = layout.over_lanes(rewritten(), given, outputs)
+        packed = layout.pack({name: values[name] for name in given if name not in rows}, given)
 
         def one(row: Values, carry: Values) -> dict[Name, Array]:
-            stepped = rewritten({**values, **carry, **row})
-            return {name: _fit(x, outputs[name].model) for name, x in stepped.items()}
+            return block_step({**packed, **carry, **layout.pack(row, given)})
 
-        first, last = values[SPAN]
-        carry = {name: values[name] for name in outputs}
-        return loop(one, functools.partial(_rows, noise, values), carry, first, last)
+        first, last = values[SPAN] - values[SPAN][0] // sampling.CHUNK * sampling.CHUNK
+        loop = sampling.over_rows if on_cpu else sampling.over_whole_chunks
+        page, carry = {k: values[k] for k in rows}, {k: packed[k] for k in outputs}
+        return layout.unpack(loop(one, page, carry, first, last), outputs)
 
-    compensated = [moving.index(name) for name in sums]
-    fingerprint = digest(on_cpu, compensated, _fingerprint(program, [noise, step], inputs))
-    return Call(steps, inputs, outputs, {}, fingerprint, options)
+    inputs, compensated = {SPAN: program.slots[SPAN]} | given, step.positions(sums)
+    fingerprint = digest(on_cpu, compensated, _fingerprint(program, step, inputs))
+    return Call(function, inputs, outputs, fingerprint, _options(program), noise=noise)
 
 
-def _judge(program: Program, options: Options) -> Call:
+def _judge(program: Program, step: Trace, noise: Call, options: Options) -> Call:
     """The call that tells what rounding would take from the first step of `SPAN`."""
-    step, noise, inputs = _step_and_noise(program, program.moving)
     sums, verdict = list(program.remainders), jax.ShapeDtypeStruct((), jnp.int32)
     outputs = {Name("verdict", str(name)): Slot(verdict, program.slots[name].dims) for name in sums}
+    given = {name: program.slots[name] for name in step.inputs}
 
-    def judge(values: Values) -> dict[Name, Array]:
+    def function(layout: Layout, values: Values) -> dict[Name, Array]:
         closed, _ = judging(step.closed, step.positions(sums))
-        chunk, index = divmod(values[SPAN][0], sampling.CHUNK)
-        row = trees.row(_rows(noise, values, chunk), index)
-        return Trace(closed, step.inputs, dict.fromkeys(outputs, True))({**values, **row})
+        judge = Trace(closed, step.inputs, dict.fromkeys(outputs, True))
+        page = {name: values[name] for name in noise.outputs}
+        row = trees.row(page, values[SPAN][0] % sampling.CHUNK)
+        return layout.over_cells(judge, given, outputs)({**values, **row})
 
-    fingerprint = digest("judge", _fingerprint(program, [noise, step], inputs))
-    return Call(judge, inputs, outputs, {}, fingerprint, options)
+    inputs = {SPAN: program.slots[SPAN]} | given
+    fingerprint = digest("judge", _fingerprint(program, step, inputs))
+    return Call(function, inputs, outputs, fingerprint, options, noise=noise)
 
 
-def _fingerprint(program: Program, traces: list[Trace], inputs: Iterable[Name]) -> str:
+def _fingerprint(program: Program, traced: Trace, inputs: Iterable[Name]) -> str:
     """The fingerprint of a call's code, in which the inputs count by their position."""
-    jaxprs = [traced.closed.jaxpr for traced in traces]
-    if any(jaxpr.effects or (program.unseen and unseen(equations(jaxpr))) for jaxpr in jaxprs):
+    jaxpr = traced.closed.jaxpr
+    if jaxpr.effects or (program.unseen and unseen(equations(jaxpr))):
         return uuid.uuid4().hex  # it calls this very sweep's Python, so it is never shared
     known = {name: f"input {position}" for position, name in enumerate(inputs)}
-    for traced in traces:
-        found = traced.fingerprints(program.hasher, known)
-        known |= {n._replace(group="row"): x for n, x in found.items() if n.group == "noise"}
-    return digest(list(found.values()))
-
-
-def _fit(array: Array, model: jax.ShapeDtypeStruct) -> Array:
-    """`array` in the shape and the dtype of `model`."""
-    array = jnp.asarray(array)
-    if trees.is_key(model) or (array.shape, array.dtype) == (model.shape, model.dtype):
-        return array
-    return jnp.broadcast_to(jnp.asarray(array, model.dtype), model.shape)
-
-
-def _in_groups(
-    function: Callable[..., list[Array]],
-    ins: list[int | None],
-    outs: list[int | None],
-    length: int,
-    group: int,
-) -> Callable[..., list[Array]]:
-    """Like `vmap`, with only `group` cells side by side at a time."""
-
-    def mapped(*arrays: Array) -> list[Array]:
-        def one(parts: tuple[Array, list[Array | None]]) -> list[Array]:
-            return function(*(x if p is None else p for x, p in zip(arrays, parts[1], strict=True)))
-
-        varying = [None if axis is None else x for x, axis in zip(arrays, ins, strict=True)]
-        batch_size = group if group > 1 else None
-        results = jax.lax.map(one, (jnp.arange(length), varying), batch_size=batch_size)
-        return [x[0] if axis is None else x for x, axis in zip(results, outs, strict=True)]
-
-    return mapped
+    return digest(list(traced.fingerprints(program.hasher, known).values()))
 
 
 _lock = threading.RLock()
-_calls: weakref.WeakKeyDictionary[Program, dict[bool, dict[str, Call]]] = (
-    weakref.WeakKeyDictionary()
-)
+_blocks: weakref.WeakKeyDictionary[Program, dict[object, dict[str, Function]]]
+_blocks = weakref.WeakKeyDictionary()
 _compiled: collections.OrderedDict[object, concurrent.futures.Future[compiler.Arrays]]
 _compiled = collections.OrderedDict()
 _compilers = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="depjax-compile")

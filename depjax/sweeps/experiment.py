@@ -48,8 +48,8 @@ class Settings:
     threefry_partitionable: bool
     debug_nans: bool
     debug_infs: bool
-    may_reverse_axes: bool
-    """Whether `layout` is used. It changes the speed alone."""
+    may_use_lanes: bool
+    """False forces the plain layout. It changes the speed alone."""
 
     @classmethod
     def current(cls) -> "Settings":

@@ -128,6 +128,8 @@ def unseen(equations: Iterable[JaxprEqn]) -> set[str]:
     """The operations whose numbers come from outside the trace, as a host callback's do."""
 
     def is_hidden(equation: JaxprEqn) -> bool:
+        if not (equation.params or equation.effects):  # as most are
+            return not _is_jax(equation.primitive)
         if equation.primitive.name in _PRINTS or _called(equation):
             return False
         params = jax.tree.leaves(

@@ -1,173 +1,171 @@
-"""Running a function with the axes of its arrays in reverse order.
+"""How the cells of a block lie in memory, and how one cell's function runs over all of them.
 
-XLA's CPU code vectorises along the last axis, and `vmap` puts the grid's axes first. With a handful
-of parameters, each kernel then works on a handful of numbers at a time. With the axes reversed the
-seeds come last, and the same loop runs about three times faster. The numbers stay the same, up to
-the order of a sum. `DEPJAX_PLAIN_LAYOUT=1` in the environment turns this off.
+`vmap` puts the grid's axes first, and XLA's CPU code vectorises along the last axis. With a handful
+of parameters, each kernel would then work on a handful of numbers at a time. So a small step runs
+*in lanes*: the seeds and the stream's axes are merged into one axis, which comes last in memory.
+`DEPJAX_PLAIN_LAYOUT=1` in the environment turns this off.
 """
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
-import numpy as np
-from jax import lax
-from jax.extend.core import Literal
+import jax.numpy as jnp
+from jaxtyping import Array
 
-from depjax.base.tracing import bind, is_large
-from depjax.sweeps.products import is_short_product, summed
+from depjax.base import compiler
+from depjax.sweeps.program import Program
+from depjax.sweeps.reversing import with_axes_reversed
+from depjax.sweeps.trace import Dims, Name, Slot, fitted
 
-_ELEMENTWISE = frozenset(
-    "abs add add_any and clamp convert_element_type copy cos div eq erf exp expm1 floor ge gt "  # noqa: SIM905
-    "integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem rsqrt "
-    "select_n shift_left shift_right_logical sign sin sqrt square stop_gradient sub "
-    "tanh xor".split()
-)
-_ALONG_AXES = {f"reduce_{kind}": "axes" for kind in ("sum", "max", "min", "and", "or")}
-_ALONG_AXES |= {"reduce": "dimensions", "squeeze": "dimensions"}
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+SMALL_STATE = 2**10
+"""The bytes in one cell up to which the cost of a step is the number of its kernels."""
+LONG_AXIS = 64
+"""From this length, a last axis fills the vector registers by itself."""
+FEWEST_LANES, WIDE_LANES = 8, 32
+"""The lanes that fill a vector register, and those from which the widest registers pay."""
+FEWEST_SHARING = 4
+"""In lanes each sample is transposed, which pays only if so many cells share the sample."""
 
+Values = Mapping[Name, Array]
+Slots = Mapping[Name, Slot]
+Function = Callable[[Values], dict[Name, Array]]
 
-def with_axes_reversed(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The same function of the same arrays, with another layout inside."""
-
-    def reversed_function(*arguments: Any) -> Any:
-        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        results = _evaluate(jaxpr, [_Value(x) for x in jax.tree.leaves(arguments)])
-        return jax.tree.unflatten(jax.tree.structure(shapes), [x.plain() for x in results])
-
-    return reversed_function
+_UPDATES = {"scatter", "scatter-add", "dynamic_update_slice", "scan", "sort"}
 
 
-class _Value:
-    """An array in one layout or in both. The other is made when it is first asked for."""
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The layout of a block. By default it is the plain one, of nested `vmap`s."""
 
-    def __init__(self, plain: Any = None, flipped: Any = None) -> None:
-        self._plain, self._flipped = plain, flipped
+    sizes: tuple[int, ...]
+    """The block's length along each dimension of the grid."""
+    lanes: tuple[int, ...] = ()
+    """The dimensions that are merged into the lanes, from the slowest to the fastest."""
+    together: int = 2**62
+    """The most cells that run side by side. More would push each other out of the cache."""
 
-    def plain(self) -> Any:
-        if self._plain is None:
-            self._plain = _transpose(self._flipped)
-        return self._plain
+    @property
+    def num_lanes(self) -> int:
+        """The length of the merged axis."""
+        return math.prod(self.sizes[d] for d in self.lanes)
 
-    def flipped(self) -> Any:
-        if self._flipped is None:
-            self._flipped = _transpose(self._plain)
-            if sum(n > 1 for n in getattr(self._plain, "shape", ())) > 1:
-                self._flipped = _stored(self._flipped)
-        return self._flipped
+    @property
+    def options(self) -> dict[str, object]:
+        """The options for XLA that this layout asks for."""
+        return compiler.WIDE_VECTORS if self.num_lanes >= WIDE_LANES else {}
 
+    def description(self, slots: Sequence[Slot]) -> list[object]:
+        """All that the layout adds to the code of a function of these arrays."""
+        mapped = sorted({d for slot in slots for d in slot.leading(self.sizes)})
+        arrays = [(x.in_block(self.sizes), [d in x.dims for d in mapped]) for x in slots]
+        return [arrays, [(d, self.sizes[d]) for d in self.lanes], self.together]
 
-def _transpose(x: Any) -> Any:
-    return lax.transpose(x, range(x.ndim)[::-1]) if getattr(x, "ndim", 0) > 1 else x
+    def arranged(self, function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+        """A function of a block's arrays, with the lanes last in memory if there are any."""
+        return with_axes_reversed(function) if self.lanes else function
 
+    def over_cells(self, cell: Function, inputs: Slots, outputs: Slots) -> Function:
+        """A function of one cell's arrays, as a function of the block's."""
 
-def _stored(x: jax.Array) -> jax.Array:
-    """`x`, written out. Fused into its reader, a transpose would make it read with a stride.
+        def block(*arrays: Array) -> list[Array]:
+            results = cell(dict(zip(inputs, arrays, strict=True)))
+            return [fitted(results[name], slot.model) for name, slot in outputs.items()]
 
-    XLA drops barriers before it fuses, but it does not repeat a division for each reader.
-    """
-    is_real = jax.dtypes.issubdtype(x.dtype, np.floating)
-    return x / lax.optimization_barrier(lax.full_like(x, 1)) if is_real else x
+        mapped: Callable[..., list[Array]] = block
+        room, slots = self.together, [*inputs.values(), *outputs.values()]
+        for d in sorted({d for slot in slots for d in slot.leading(self.sizes)}, reverse=True):
+            ins = [0 if d in slot.dims else None for slot in inputs.values()]
+            outs = [0 if d in slot.dims else None for slot in outputs.values()]
+            length = self.sizes[d]
+            group = max(n for n in range(1, min(length, max(room, 1)) + 1) if length % n == 0)
+            if group == length:
+                mapped, room = jax.vmap(mapped, tuple(ins), outs, axis_size=length), room // length
+            else:
+                mapped, room = _in_groups(mapped, ins, outs, length, group), 1
+        return lambda values: dict(zip(outputs, mapped(*map(values.get, inputs)), strict=True))
 
+    def over_lanes(self, cell: Function, inputs: Slots, outputs: Slots) -> Function:
+        """The same for arrays that are packed. The lanes take the place of the seeds."""
+        if not self.lanes:
+            return self.over_cells(cell, inputs, outputs)
+        sizes = [1 if d in self.lanes else n for d, n in enumerate(self.sizes)]
 
-def _evaluate(closed: Any, inputs: Sequence[_Value]) -> list[_Value]:
-    jaxpr = closed.jaxpr
-    values = dict(zip(jaxpr.constvars, map(_Value, closed.consts), strict=True))
-    values |= zip(jaxpr.invars, inputs, strict=True)
+        def merged(slots: Slots) -> Slots:
+            return {
+                name: Slot(model, Dims(0 if d in self.lanes else d for d in dims))
+                for name, (model, dims) in slots.items()
+            }
 
-    def read(variable: Any) -> _Value:
-        return _Value(variable.val) if isinstance(variable, Literal) else values[variable]
+        return Layout((self.num_lanes, *sizes[1:])).over_cells(
+            cell, *map(merged, (inputs, outputs))
+        )
 
-    for equation in jaxpr.eqns:
-        results = _apply(equation, list(map(read, equation.invars)))
-        values |= zip(equation.outvars, results, strict=True)
-    return list(map(read, jaxpr.outvars))
+    def pack(self, values: Values, slots: Slots) -> dict[Name, Array]:
+        """Give each array that varies along some of the lanes' dimensions an axis of all lanes."""
+        packed = dict(values)
+        for name, array in values.items():
+            if (slot := slots[name]).dims.intersection(self.lanes):
+                whole = Slot(slot.model, slot.dims.union(self.lanes)).grid_shape(self.sizes)
+                array = jnp.broadcast_to(array.reshape(slot.grid_shape(self.sizes)), whole)
+                array = jnp.moveaxis(array, self.lanes, range(len(self.lanes)))
+                rest = Slot(slot.model, slot.dims.difference(self.lanes)).shape(self.sizes)
+                packed[name] = array.reshape(self.num_lanes, *rest)
+        return packed
 
-
-def _apply(equation: Any, inputs: list[_Value]) -> list[_Value]:
-    """One operation. Any that has no reversed form here runs as it is, in the plain layout."""
-    primitive, params = equation.primitive, equation.params
-    if primitive.name in _CALLS and not is_large(equation):
-        return _evaluate(params[_CALLS[primitive.name]], inputs)
-    if primitive.name == "while":
-        return _while(params, inputs)
-    if primitive.name == "cond" and params.get("branches_platforms") is None:
-        return _cond(params["branches"], inputs)
-    if is_short_product(equation):
-        shapes = (jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars)
-        return _evaluate(jax.make_jaxpr(lambda *x: summed(equation, x))(*shapes), inputs)
-    if (changes := _reversed_params(equation)) is not None:
-        arrays = [x.flipped() for x in inputs]
-        if primitive.name == "dynamic_slice":
-            arrays[1:] = arrays[:0:-1]
-        results = primitive.bind(*arrays, **params | changes)
-        return [_Value(flipped=x) for x in (results if primitive.multiple_results else [results])]
-    return list(map(_Value, bind(equation, params, [x.plain() for x in inputs])))
-
-
-def _reversed_params(equation: Any) -> dict[str, Any] | None:
-    """The parameters that change when the axes are reversed, or None if that is not known."""
-    name, params = equation.primitive.name, equation.params
-
-    def mirror(axes: Sequence[int], variable: Any) -> tuple[int, ...]:
-        return tuple(variable.aval.ndim - 1 - axis for axis in reversed(axes))
-
-    if any(params.get(key) is not None for key in ("sharding", "out_sharding")):
-        return None
-    if name in _ELEMENTWISE:
-        return {}
-    if name in _ALONG_AXES:
-        return {_ALONG_AXES[name]: mirror(params[_ALONG_AXES[name]], equation.invars[0])}
-    if name == "broadcast_in_dim":
-        axes = mirror(params["broadcast_dimensions"], equation.outvars[0])
-        return {"shape": params["shape"][::-1], "broadcast_dimensions": axes}
-    if name == "transpose":
-        return {"permutation": mirror(params["permutation"], equation.outvars[0])}
-    if name == "dynamic_slice":
-        return {"slice_sizes": params["slice_sizes"][::-1]}
-    if name == "reshape" and params["dimensions"] is None:
-        old, new = ([n for n in v.aval.shape if n != 1] for v in equation.invars + equation.outvars)
-        return {"new_sizes": params["new_sizes"][::-1]} if old == new else None
-    return None
-
-
-def _cond(branches: Sequence[Any], inputs: list[_Value]) -> list[_Value]:
-    """A branch that all cells take. Its operands go in both ways, and XLA drops one."""
-    operands = [(x.plain(), x.flipped()) for x in inputs[1:]]
-
-    def run(branch: Any) -> list[Any]:
-        return [x.flipped() for x in _evaluate(branch, [_Value(*both) for both in operands])]
-
-    results = lax.switch(inputs[0].plain(), [functools.partial(run, b) for b in branches])
-    return [_Value(flipped=x) for x in results]
+    def unpack(self, values: Values, slots: Slots) -> dict[Name, Array]:
+        """Undo `pack`."""
+        unpacked = dict(values)
+        for name, array in values.items():
+            if (slot := slots[name]).dims.intersection(self.lanes):
+                own = slot.grid_shape(self.sizes)
+                rest = [n for d, n in enumerate(own) if d not in self.lanes]
+                array = array.reshape(*(self.sizes[d] for d in self.lanes), *rest)
+                array = jnp.moveaxis(array, range(len(self.lanes)), self.lanes)
+                unpacked[name] = array[tuple(map(slice, own))].reshape(slot.shape(self.sizes))
+        return unpacked
 
 
-def _while(params: dict[str, Any], inputs: list[_Value]) -> list[_Value]:
-    """The carry stays reversed. What the loop only reads goes in both ways, and XLA drops one."""
-    split, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-    constants = [(x.plain(), x.flipped()) for x in inputs[:end]]
+def layout_of_steps(program: Program, sizes: Sequence[int]) -> Layout:
+    """The layout in which a block on a CPU takes its steps."""
+    # An axis of tables stays apart, since each lane would get a copy of its table.
+    slots = [program.slots[name] for name in program.names("arguments")]
+    apart = Dims().union(*(slot.dims for slot in slots if slot.model.size > LONG_AXIS))
+    in_lanes = Layout(tuple(sizes), tuple(sorted(program.stream_dims - apart, reverse=True)))
+    sharing = math.prod(n for d, n in enumerate(sizes) if d not in program.stream_dims)
+    pays = in_lanes.num_lanes >= FEWEST_LANES and sharing >= FEWEST_SHARING
+    if pays and program.experiment.settings.may_use_lanes and is_elementwise(program):
+        return in_lanes
+    return Layout(tuple(sizes))
 
-    def run(jaxpr: Any, constants: list[Any], carry: list[Any]) -> list[Any]:
-        values = [_Value(*both) for both in constants] + [_Value(flipped=x) for x in carry]
-        return [x.flipped() for x in _evaluate(jaxpr, values)]
 
-    def body(carry: list[Any]) -> list[Any]:
-        return run(params["body_jaxpr"], constants[split:], carry)
+def is_elementwise(program: Program) -> bool:
+    """Whether a step works entry by entry on a few short arrays."""
+    lengths = [n for name in program.moving for n in program.slots[name].model.shape[-1:]]
+    return (
+        program.state_bytes < SMALL_STATE
+        and max(lengths, default=0) < LONG_AXIS
+        and not any(equation.primitive.name in _UPDATES for equation in program.operations["step"])
+    )
 
-    def condition(carry: list[Any]) -> Any:
-        return run(params["cond_jaxpr"], constants[:split], carry)[0]
 
-    def masked_body(carry: list[Any]) -> list[Any]:
-        """Under `vmap` each cell has its own condition, and keeps its carry once that fails."""
-        go = condition(carry)
-        masks = [lax.broadcast(go, x.shape[: x.ndim - go.ndim]) for x in carry]
-        return list(map(lax.select, masks, body(carry), carry))
+def _in_groups(
+    function: Callable[..., list[Array]],
+    ins: list[int | None],
+    outs: list[int | None],
+    length: int,
+    group: int,
+) -> Callable[..., list[Array]]:
+    """Like `vmap`, with only `group` cells side by side at a time."""
 
-    carry = [x.flipped() for x in inputs[end:]]
-    if params["cond_jaxpr"].out_avals[0].ndim:
-        carry = lax.while_loop(lambda carry: condition(carry).any(), masked_body, carry)
-    else:
-        carry = lax.while_loop(condition, body, carry)
-    return [_Value(flipped=x) for x in carry]
+    def mapped(*arrays: Array) -> list[Array]:
+        def one(parts: tuple[Array, list[Array | None]]) -> list[Array]:
+            return function(*(x if p is None else p for x, p in zip(arrays, parts[1], strict=True)))
+
+        varying = [None if axis is None else x for x, axis in zip(arrays, ins, strict=True)]
+        batch_size = group if group > 1 else None
+        results = jax.lax.map(one, (jnp.arange(length), varying), batch_size=batch_size)
+        return [x[0] if axis is None else x for x, axis in zip(results, outs, strict=True)]
+
+    return mapped

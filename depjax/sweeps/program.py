@@ -77,7 +77,7 @@ class Program:
         self.experiment, self.label, self.looped = experiment, label, looped
         self.hasher, self._uploads = hasher, uploads
         self.cell: Cell = select(experiment.cells[label], looped)
-        self.stops = experiment.stops(self.cell)
+        self.stops, self.batch_size = experiment.stops(self.cell), self.cell.batch_size
 
         leaves, self._structure = jax.tree.flatten(self.cell)
         self._statics = [None if is_argument(leaf) else _checked(leaf) for leaf in leaves]
@@ -220,7 +220,8 @@ class Program:
         floors: Groups = {"floors": Named()}
         if self.measures_with_law and is_approximate(self.cell.law_stream):
             floors = self._add("floors", self._floors, **seen, **carry)
-        return {"stretch": _INDEX} | begun | drawn | seen | read | carry | floors
+        given = {"stretch": _INDEX, "chunk": _INDEX, "row": row}
+        return given | begun | drawn | seen | read | carry | floors
 
     def _read(self, cell: Cell, keys: PRNGKeyArray, **groups: PyTree) -> Groups:
         def law(name: str, params: PyTree) -> tuple[PyTree, Array]:

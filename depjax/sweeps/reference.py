@@ -14,7 +14,8 @@ import numpy as np
 
 from depjax.base import compiler
 from depjax.base.tracing import work
-from depjax.sweeps.compile import calls_of
+from depjax.sweeps.compile import Call, call_of
+from depjax.sweeps.layout import Layout
 from depjax.sweeps.program import STRETCH, Box, Program
 from depjax.sweeps.trace import Dims, Name
 
@@ -65,6 +66,7 @@ class References:
     def __init__(self, lengthens: bool) -> None:
         self.lengthens = lengthens
         self._drawn: dict[object, tuple[dict[Name, np.ndarray], Finding]] = {}
+        self._calls: dict[Program, Call] = {}
         self._lock = threading.Lock()
 
     def of_cells(self, program: Program, box: Box) -> dict[Name, np.ndarray]:
@@ -99,11 +101,13 @@ class References:
     def _draw(
         self, program: Program, cell: Sequence[int]
     ) -> tuple[dict[Name, np.ndarray], Finding]:
-        device, ones = jax.local_devices()[0], (1,) * len(cell)
-        calls, settings = calls_of(program, compiler.is_cpu(device)), program.experiment.settings
-        values, call = program.inputs([[i] for i in cell], device), calls["reference"]
+        device, ones = jax.local_devices()[0], Layout((1,) * len(cell))
+        on_cpu, settings = compiler.is_cpu(device), program.experiment.settings
+        if program not in self._calls:
+            self._calls[program] = call_of(program, "reference", on_cpu)
+        values, call = program.inputs([[i] for i in cell], device), self._calls[program]
         if any(name.group == "params" for name in call.inputs):
-            values |= calls["begin"].compile(ones, device, settings)(values)
+            values |= call_of(program, "begin", on_cpu).compile(ones, device, settings)(values)
         given = [program.hasher.array(values[name]) for name in call.inputs if name != STRETCH]
         stretches = self._stretches(program)
         key = call.fingerprint, stretches, *given

@@ -9,10 +9,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import PyTree
 
+from depjax.base import trees
 from depjax.base.tracing import propagate
 from depjax.sweeps.fingerprint import Hasher
 
@@ -127,6 +129,14 @@ def trace(
     return Trace(closed, list(inputs), dict.fromkeys(outputs, True)), _refill(made, outputs)
 
 
+def fitted(array: jax.Array, model: jax.ShapeDtypeStruct) -> jax.Array:
+    """`array` in the shape and the dtype of `model`."""
+    array = jnp.asarray(array)
+    if trees.is_key(model) or (array.shape, array.dtype) == (model.shape, model.dtype):
+        return array
+    return jnp.broadcast_to(jnp.asarray(array, model.dtype), model.shape)
+
+
 class Slot(NamedTuple):
     """The shape of an array in one cell, and the dimensions of the grid along which it varies.
 
@@ -144,6 +154,14 @@ class Slot(NamedTuple):
     def shape(self, sizes: Sequence[int]) -> tuple[int, ...]:
         """The array's shape in a block of these lengths."""
         return (*(sizes[d] for d in self.leading(sizes)), *self.model.shape)
+
+    def in_block(self, sizes: Sequence[int]) -> jax.ShapeDtypeStruct:
+        """The array's shape and dtype in a block of these lengths."""
+        return jax.ShapeDtypeStruct(self.shape(sizes), self.model.dtype)
+
+    def with_rows(self, count: int) -> "Slot":
+        """The slot of so many of these arrays, stacked in each cell."""
+        return Slot(jax.ShapeDtypeStruct((count, *self.model.shape), self.model.dtype), self.dims)
 
     def grid_shape(self, sizes: Sequence[int]) -> tuple[int, ...]:
         """The same with every dimension of the grid, at length 1 where the array does not vary."""

@@ -1,0 +1,166 @@
+"""Running a function with the axes of its arrays in reverse order.
+
+The numbers stay the same, up to the order of a sum. `layout.py` says when this is done, and why.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend.core import Literal
+
+from depjax.base.tracing import bind, is_large
+from depjax.sweeps.rewrites import is_short_product, summed
+
+_ELEMENTWISE = frozenset(
+    "abs add add_any and clamp convert_element_type copy cos div eq erf exp expm1 floor ge gt "  # noqa: SIM905
+    "integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem rsqrt "
+    "select_n shift_left shift_right_logical sign sin sqrt square stop_gradient sub "
+    "tanh xor".split()
+)
+_ALONG_AXES = {f"reduce_{kind}": "axes" for kind in ("sum", "max", "min", "and", "or")}
+_ALONG_AXES |= {"reduce": "dimensions", "squeeze": "dimensions"}
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+
+
+def with_axes_reversed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function of the same arrays, with another layout inside."""
+
+    def reversed_function(*arguments: Any) -> Any:
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        results = _evaluate(jaxpr, [_Value(x) for x in jax.tree.leaves(arguments)])
+        return jax.tree.unflatten(jax.tree.structure(shapes), [x.plain() for x in results])
+
+    return reversed_function
+
+
+class _Value:
+    """An array in one layout or in both. The other is made when it is first asked for."""
+
+    def __init__(self, plain: Any = None, flipped: Any = None) -> None:
+        self._plain, self._flipped = plain, flipped
+
+    def plain(self) -> Any:
+        if self._plain is None:
+            self._plain = _transpose(self._flipped)
+        return self._plain
+
+    def flipped(self) -> Any:
+        if self._flipped is None:
+            self._flipped = _transpose(self._plain)
+            if sum(n > 1 for n in getattr(self._plain, "shape", ())) > 1:
+                self._flipped = _stored(self._flipped)
+        return self._flipped
+
+
+def _transpose(x: Any) -> Any:
+    return lax.transpose(x, range(x.ndim)[::-1]) if getattr(x, "ndim", 0) > 1 else x
+
+
+def _stored(x: jax.Array) -> jax.Array:
+    """`x`, written out. Fused into its reader, a transpose would make it read with a stride.
+
+    XLA drops barriers before it fuses, but it does not repeat a division for each reader.
+    """
+    is_real = jax.dtypes.issubdtype(x.dtype, np.floating)
+    return x / lax.optimization_barrier(lax.full_like(x, 1)) if is_real else x
+
+
+def _evaluate(closed: Any, inputs: Sequence[_Value]) -> list[_Value]:
+    jaxpr = closed.jaxpr
+    values = dict(zip(jaxpr.constvars, map(_Value, closed.consts), strict=True))
+    values |= zip(jaxpr.invars, inputs, strict=True)
+
+    def read(variable: Any) -> _Value:
+        return _Value(variable.val) if isinstance(variable, Literal) else values[variable]
+
+    for equation in jaxpr.eqns:
+        results = _apply(equation, list(map(read, equation.invars)))
+        values |= zip(equation.outvars, results, strict=True)
+    return list(map(read, jaxpr.outvars))
+
+
+def _apply(equation: Any, inputs: list[_Value]) -> list[_Value]:
+    """One operation. Any that has no reversed form here runs as it is, in the plain layout."""
+    primitive, params = equation.primitive, equation.params
+    if primitive.name in _CALLS and not is_large(equation):
+        return _evaluate(params[_CALLS[primitive.name]], inputs)
+    if primitive.name == "while":
+        return _while(params, inputs)
+    if primitive.name == "cond" and params.get("branches_platforms") is None:
+        return _cond(params["branches"], inputs)
+    if is_short_product(equation):
+        shapes = (jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars)
+        return _evaluate(jax.make_jaxpr(lambda *x: summed(equation, x))(*shapes), inputs)
+    if (changes := _reversed_params(equation)) is not None:
+        arrays = [x.flipped() for x in inputs]
+        results = primitive.bind(*arrays, **params | changes)
+        return [_Value(flipped=x) for x in (results if primitive.multiple_results else [results])]
+    return list(map(_Value, bind(equation, params, [x.plain() for x in inputs])))
+
+
+def _reversed_params(equation: Any) -> dict[str, Any] | None:
+    """The parameters that change when the axes are reversed, or None if that is not known."""
+    name, params = equation.primitive.name, equation.params
+
+    def mirror(axes: Sequence[int], variable: Any) -> tuple[int, ...]:
+        return tuple(variable.aval.ndim - 1 - axis for axis in reversed(axes))
+
+    if any(params.get(key) is not None for key in ("sharding", "out_sharding")):
+        return None
+    if name in _ELEMENTWISE:
+        return {}
+    if name in _ALONG_AXES:
+        return {_ALONG_AXES[name]: mirror(params[_ALONG_AXES[name]], equation.invars[0])}
+    if name == "broadcast_in_dim":
+        axes = mirror(params["broadcast_dimensions"], equation.outvars[0])
+        return {"shape": params["shape"][::-1], "broadcast_dimensions": axes}
+    if name == "transpose":
+        return {"permutation": mirror(params["permutation"], equation.outvars[0])}
+    if name == "reshape" and params["dimensions"] is None:
+        old, new = ([n for n in v.aval.shape if n != 1] for v in equation.invars + equation.outvars)
+        return {"new_sizes": params["new_sizes"][::-1]} if old == new else None
+    return None
+
+
+def _cond(branches: Sequence[Any], inputs: list[_Value]) -> list[_Value]:
+    """A branch that all cells take. Its operands go in both ways, and XLA drops one."""
+    operands = [(x.plain(), x.flipped()) for x in inputs[1:]]
+
+    def run(branch: Any) -> list[Any]:
+        return [x.flipped() for x in _evaluate(branch, [_Value(*both) for both in operands])]
+
+    results = lax.switch(inputs[0].plain(), [functools.partial(run, b) for b in branches])
+    return [_Value(flipped=x) for x in results]
+
+
+def _while(params: dict[str, Any], inputs: list[_Value]) -> list[_Value]:
+    """The carry stays reversed. What the loop only reads goes in both ways, and XLA drops one."""
+    split, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    constants = [(x.plain(), x.flipped()) for x in inputs[:end]]
+
+    def run(jaxpr: Any, constants: list[Any], carry: list[Any]) -> list[Any]:
+        values = [_Value(*both) for both in constants] + [_Value(flipped=x) for x in carry]
+        return [x.flipped() for x in _evaluate(jaxpr, values)]
+
+    def body(carry: list[Any]) -> list[Any]:
+        return run(params["body_jaxpr"], constants[split:], carry)
+
+    def condition(carry: list[Any]) -> Any:
+        return run(params["cond_jaxpr"], constants[:split], carry)[0]
+
+    def masked_body(carry: list[Any]) -> list[Any]:
+        """Under `vmap` each cell has its own condition, and keeps its carry once that fails."""
+        go = condition(carry)
+        masks = [lax.broadcast(go, x.shape[: x.ndim - go.ndim]) for x in carry]
+        return list(map(lax.select, masks, body(carry), carry))
+
+    carry = [x.flipped() for x in inputs[end:]]
+    if params["cond_jaxpr"].out_avals[0].ndim:
+        carry = lax.while_loop(lambda carry: condition(carry).any(), masked_body, carry)
+    else:
+        carry = lax.while_loop(condition, body, carry)
+    return [_Value(flipped=x) for x in carry]
