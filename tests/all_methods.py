@@ -7,7 +7,8 @@ import numpy as np
 import depjax as dj
 from depjax import methods
 
-RATES = dj.Axis("c", [0.1, 0.3])
+RATES = dj.Axis("c", [0.1, 0.15, 0.2, 0.3])
+TIMES = dj.Axis("m", [2, 4])
 
 
 def every_method():
@@ -37,10 +38,10 @@ def every_method():
 
 def sweep_of(method, seeds):
     problem = dj.QuarticBox()
-    stream = dj.Refresh(problem.states, 4)
+    stream = dj.Refresh(problem.states, TIMES)
     if isinstance(method, methods.SMM):
         problem = dj.problems.DictionaryLearning(features=3, rank=2, l2=0.1)
-        stream = dj.Refresh(np.random.default_rng(0).random((5, 3)), 4)
+        stream = dj.Refresh(np.random.default_rng(0).random((5, 3)), TIMES)
     if isinstance(method, methods.Local):
         stream = dj.streams.Parallel(stream, 3)
     measures = {"point": dj.theory.Parameters(), "f": dj.RandomIterate(dj.Objective())}

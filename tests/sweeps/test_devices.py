@@ -11,9 +11,8 @@ import depjax as dj
 from depjax.base import compiler
 from depjax.base.tracing import equations
 from depjax.problems.means import measuring
-from depjax.sweeps.compile import calls_of
 from depjax.sweeps.experiment import make_experiment
-from depjax.sweeps.products import with_sums
+from depjax.sweeps.rewrites import with_quick_forms, with_sums
 from depjax.sweeps.saved.signature import observe
 
 RNG = np.random.default_rng(0)
@@ -69,6 +68,20 @@ def test_a_product_that_is_written_out_is_the_same(subscripts, x64):
     np.testing.assert_allclose(jaxpr_as_fun(closed)(*arrays)[0], np.einsum(subscripts, *arrays))
 
 
+@pytest.mark.parametrize(
+    "of_margin",
+    [jax.nn.softplus, jax.nn.log_sigmoid, lambda z: jnp.logaddexp(0.0, z)],
+    ids=["softplus", "log_sigmoid", "logaddexp"],
+)
+def test_a_logistic_gradient_in_its_quick_form_is_the_same(of_margin, dtype):
+    rows = jnp.asarray(np.vstack([X[:50], 60 * X[:5], -1e4 * X[:2]]), dtype)
+    slopes = jax.grad(lambda w: jax.vmap(lambda x: of_margin(x @ w))(rows).sum())
+    w = jnp.ones(3, dtype)
+    closed = with_quick_forms(jax.make_jaxpr(slopes)(w))
+    assert "logistic" in {equation.primitive.name for equation in equations(closed.jaxpr)}
+    np.testing.assert_allclose(jaxpr_as_fun(closed)(w)[0], slopes(w), 300 * np.finfo(dtype).eps)
+
+
 @pytest.mark.slow
 def test_a_gpus_loops_and_a_cpus_groups_give_the_same_numbers(x64, monkeypatch):
     def run():
@@ -95,23 +108,16 @@ def test_a_users_loop_runs_as_often_as_it_says_on_a_gpus_path_too(monkeypatch):
     assert max(passes) == 4
 
 
-def test_a_gpu_gets_full_precision_measures_and_loops_of_fixed_length():
+def test_a_gpu_gets_full_precision_measures_and_no_options_of_a_cpu():
     with jax.default_matmul_precision("bfloat16"):
-        program = observe(make_experiment(*parts(), 1, 10, None, 0))[0][0]
+        (program,), _ = observe(make_experiment(*parts(), 1, 10, None, 0))
 
-    def operations(name):
-        stage = calls_of(program, on_cpu=False)[name]
-        models = {name: array.model for name, array in stage.inputs.items()}
-        return list(equations(jax.make_jaxpr(stage.function)(models).jaxpr))
-
-    def precisions(name):
-        return {str(e.params["precision"]) for e in operations(name) if "precision" in e.params}
+    def precisions(stage):
+        found = program.operations[stage]
+        return {str(e.params["precision"]) for e in found if "precision" in e.params}
 
     assert all("HIGHEST" in text for text in precisions("read")) and precisions("read")
-    assert not any("HIGHEST" in text for text in precisions("steps"))
-    (loop,) = (e for e in operations("steps") if e.primitive.name == "while")
-    body = loop.params["body_jaxpr"].jaxpr
-    assert 256 in [e.params["length"] for e in body.eqns if e.primitive.name == "scan"]
+    assert not any("HIGHEST" in text for text in precisions("step"))
     assert compiler.supported(compiler.SMALL_ARRAYS, "gpu") == {}
 
 

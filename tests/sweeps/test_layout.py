@@ -5,13 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from all_methods import every_method, sweep_of
 
 import depjax as dj
-from depjax.sweeps import compile as compiling
-from depjax.sweeps.compile import runs_seeds_last
 from depjax.sweeps.experiment import make_experiment
-from depjax.sweeps.layout import with_axes_reversed
+from depjax.sweeps.layout import layout_of_steps
+from depjax.sweeps.reversing import with_axes_reversed
 from depjax.sweeps.saved.signature import observe
 
 MATRIX = np.arange(12.0).reshape(3, 4)
@@ -53,40 +51,44 @@ def test_reversing_the_axes_changes_no_number(name, x64):
     )
 
 
-def reverses(method, seeds):
-    """Whether blocks of so many seeds would run with the seeds last."""
-    experiment = make_experiment(*parts(method), seeds, 10, None, 0)
-    (program,), _ = observe(experiment)
-    return runs_seeds_last(program, (seeds, 2, 4))
+RATES = dj.Axis("c", [0.1, 0.3, 1.0, 3.0])
+ADAGRAD = dj.Gradient(dj.adagrad_norm, learning_rate=RATES)
+PCA = dj.problems.StreamingPCA()
+TIMES = dj.Axis("m", [1, 4, 16])
 
 
-def parts(method):
-    problem = dj.problems.StreamingPCA()
-    stream = dj.Refresh(problem.states, dj.Axis("m", [1, 4]))
+def parts(stream, problem=PCA):
     point = dj.theory.SampledIterate(dj.theory.Parameters())
-    return problem, stream, {"a": method}, {"point": point}
+    return problem, stream, {"a": ADAGRAD}, {"point": point}
 
 
-@pytest.mark.slow
-def test_a_sweep_with_its_seeds_last_equals_one_without(x64):
-    method = dj.Gradient(dj.adagrad_norm, learning_rate=dj.Axis("c", [0.1, 0.3, 1.0, 3.0]))
-    assert reverses(method, 16) and not reverses(method, 2)
-    few = dj.sweep(*parts(method), seeds=2, samples=600)["a"].to_dataset()
-    many = dj.sweep(*parts(method), seeds=16 * (os.cpu_count() or 1), samples=600)["a"].to_dataset()
+def lanes(stream, sizes, problem=PCA):
+    (program,), _ = observe(make_experiment(*parts(stream, problem), sizes[0], 10, None, 0))
+    return layout_of_steps(program, sizes).num_lanes
+
+
+def test_the_layout_is_chosen_by_shape(monkeypatch):
+    stream = dj.Refresh(PCA.states, TIMES)
+    assert lanes(stream, (16, 3, 4)) == 48
+    assert lanes(stream, (2, 3, 4)) == lanes(stream, (16, 3, 1)) == 1
+    wide = dj.Problem(lambda w, x: w @ x, np.zeros(112))
+    assert lanes(dj.Refresh(np.eye(112), TIMES), (16, 3, 4), wide) == 1
+    monkeypatch.setenv("DEPJAX_PLAIN_LAYOUT", "1")
+    assert lanes(stream, (16, 3, 4)) == 1
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        dj.Refresh(PCA.states, TIMES),
+        dj.streams.AutoRegressive(dj.Axis("a", [0.1, 0.9]), PCA.states.shape[1]),
+    ],
+    ids=["chain", "gaussian"],
+)
+def test_a_sweep_in_lanes_equals_one_without(stream, x64):
+    problem = dj.Problem(PCA.loss, np.full(PCA.states.shape[1], 0.1), PCA.regularizer)
+    few, many = (
+        dj.sweep(*parts(stream, problem), seeds=seeds, samples=9000)["a"].to_dataset()
+        for seeds in (2, 8 * os.cpu_count())
+    )
     xr.testing.assert_allclose(many.isel(seed=[0, 1]), few, atol=1e-10)
-
-
-METHODS = every_method()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", METHODS)
-def test_every_method_gives_the_same_numbers_with_the_layout_switched_off(name, x64, monkeypatch):
-    asked, results = [], []
-    monkeypatch.setattr(compiling, "runs_seeds_last", lambda *_: asked.append(1) or True)
-    for plain in ("1", "0"):
-        assert not asked
-        monkeypatch.setenv("DEPJAX_PLAIN_LAYOUT", plain)
-        results.append(sweep_of(METHODS[name], seeds=6))
-    assert asked
-    xr.testing.assert_allclose(*results, atol=1e-9)
