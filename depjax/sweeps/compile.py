@@ -71,13 +71,18 @@ class Call(NamedTuple):
         """The call for a block with this layout. It compiles in the background, and only once."""
         slots = [*self.inputs.values(), *self.outputs.values()]
         key = digest(self.fingerprint, layout.description(slots), self.options)
-        lower = functools.partial(self._lower, layout, device)
-        future = _compile_once((key, device, settings), lower, settings) if self.outputs else None
-
         inputs, outputs, passed_on = self.inputs, self.outputs, self.passed_on
+        future: concurrent.futures.Future[compiler.Arrays] = concurrent.futures.Future()
+        if not outputs:
+            future.set_result(lambda *arrays: [])
+        elif settings.debug_nans or settings.debug_infs:  # only `jit` itself says where they arise
+            future.set_result(jax.jit(functools.partial(self._of_arrays, layout)))
+        else:
+            lower = functools.partial(self._lower, layout, device)
+            future = _compile_once((key, device, settings), lower, settings)
 
         def run(values: Values) -> dict[Name, Array]:  # it must not keep the program alive
-            results = future.result()(*(values[name] for name in inputs)) if future else ()
+            results = future.result()(*(values[name] for name in inputs))
             passed = {name: values[source] for name, source in passed_on.items()}
             return passed | dict(zip(outputs, results, strict=True))
 
@@ -86,11 +91,12 @@ class Call(NamedTuple):
         draw = self.noise.compile(Layout(layout.sizes), device, settings)
         return functools.partial(_page_by_page, run, draw, _page_length(self.inputs, layout))
 
-    def _lower(self, layout: Layout, device: jax.Device) -> compiler.Lowered:
-        def block(*arrays: Array) -> list[Array]:
-            results = self.function(layout, dict(zip(self.inputs, arrays, strict=True)))
-            return [results[name] for name in self.outputs]
+    def _of_arrays(self, layout: Layout, *arrays: Array) -> list[Array]:
+        results = self.function(layout, dict(zip(self.inputs, arrays, strict=True)))
+        return [results[name] for name in self.outputs]
 
+    def _lower(self, layout: Layout, device: jax.Device) -> compiler.Lowered:
+        block = functools.partial(self._of_arrays, layout)
         place, shapes = jax.device_put(0, device).sharding, []
         for name, slot in self.inputs.items():
             page = [_page_length(self.inputs, layout)] if name.group == "row" else []
@@ -112,11 +118,12 @@ def _page_by_page(run: Function, draw: Function, length: int, values: Values) ->
     """Take the steps of `SPAN`. A page starts with the chunk in which its first step lies."""
     first, last = np.asarray(values[SPAN]).tolist()
     results: dict[Name, Array] = {}
-    while not results or first < last:
+    while True:
         end = min(last, first - first % sampling.CHUNK + length)
         given = {**values, **results, SPAN: np.array([first, end], np.int32)}
         results, first = run(given | draw(given)), end
-    return results
+        if first >= last:
+            return results
 
 
 @collector_paused()

@@ -14,7 +14,6 @@ from depjax.base import Measure, Method
 from depjax.base.tracing import equations
 from depjax.base.trees import add_exactly
 from depjax.methods import DataDrop, MiniBatch, ReverseReplay
-from depjax.sweeps import compile as compiling
 from depjax.sweeps.experiment import make_experiment
 from depjax.sweeps.saved.signature import observe
 from depjax.theory import Parameters, SampledIterate
@@ -89,16 +88,15 @@ def test_a_drawn_point_has_no_state_to_read():
         run({"a": SGD}, {"r": dj.RandomIterate(Regret())})
 
 
-def calls_of(method, measures, timed=False):
-    experiment = make_experiment(PROBLEM, STREAM, {"a": method}, measures, 1, 8, None, 0, timed)
-    return compiling.calls_of(observe(experiment)[0][0], on_cpu=True)
+def test_the_clock_runs_over_steps_that_pay_for_no_measure():
+    calls = []
 
+    class Told(Regret):
+        def update(self, problem, params, state, sample, memory):
+            return jax.pure_callback(lambda x: calls.append(x) or x, memory, memory)
 
-def test_steps_pay_only_for_what_is_asked():
-    plain = calls_of(Lagged(), {"w": Parameters()})["steps"].fingerprint
-    assert calls_of(Lagged(), {"n": Count()})["steps"].fingerprint == plain
-    timed = calls_of(Lagged(), {"r": Regret(), "d": SampledIterate(Parameters())}, True)
-    assert timed["clocked"].fingerprint == plain != timed["steps"].fingerprint
+    run({"a": SGD}, {"r": Told()}, timed=True)
+    assert 8 <= len(calls) < 2 * 8, "the steps ran twice, and the measure saw them once"
 
 
 @pytest.mark.parametrize("method", [DataDrop(SGD, 4), ReverseReplay(SGD, 2, gap=3)])
