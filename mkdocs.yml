@@ -32,6 +32,7 @@ nav:
   - Guides:
       - sweeps.md
       - comparing.md
+      - search.md
       - arena.md
       - predictions.md
       - methods.md
@@ -74,6 +75,7 @@ nav:
       - gallery/inference.md
   - API:
       - api/sweeps.md
+      - api/searches.md
       - api/problems.md
       - api/streams.md
       - api/optim.md

@@ -42,6 +42,7 @@ __all__ = [
     "read_libsvm",
     "read_matrix",
     "sample",
+    "search",
     "sgd",
     "sweep",
 ]

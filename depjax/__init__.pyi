@@ -8,6 +8,7 @@ from . import optim as optim
 from . import plots as plots
 from . import problems as problems
 from . import prox as prox
+from . import searches as searches
 from . import streams as streams
 from . import sweeps as sweeps
 from . import testing as testing
@@ -32,6 +33,7 @@ from .prox import NonNegative as NonNegative
 from .prox import NonNegativeBall as NonNegativeBall
 from .prox import PerColumn as PerColumn
 from .prox import Simplex as Simplex
+from .searches import search as search
 from .streams import IID as IID
 from .streams import Batched as Batched
 from .streams import GlauberChain as GlauberChain

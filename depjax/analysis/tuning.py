@@ -1,7 +1,7 @@
 """Choosing a method's constants on some seeds, and keeping the others for the report."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -31,7 +31,7 @@ class Undecided(ValueError):
     """No constant can be chosen, for any method or in any setting."""
 
 
-class _Choice(NamedTuple):
+class Choice(NamedTuple):
     """What the tuning seeds say of one method, in each setting."""
 
     indices: dict[str, xr.DataArray]
@@ -65,7 +65,7 @@ def tune(
     constant with fewer diverged runs always wins, whatever its mean.
 
     If the winner is the smallest or the largest value of its grid, a better constant may lie beyond
-    the grid, and you get a warning.
+    the grid, and you get a warning. `depjax.search` moves the grid by itself.
 
     A choice is withheld if a constant that could win has a missing reading, or if the winner and a
     rival both lie near the criterion's floor. The measures of that setting are then NaN, and their
@@ -103,7 +103,9 @@ def tune(
     for data in methods.values():
         if entry_dims(data[pick_measure(data, criterion)]):
             raise ValueError(f"criterion must be a scalar measure; {criterion!r} is an array")
-    counts = {label: _tuning_seeds(data.sizes["seed"], seeds) for label, data in methods.items()}
+    counts = {
+        label: count_tuning_seeds(data.sizes["seed"], seeds) for label, data in methods.items()
+    }
     methods = declare(methods, criterion, maximize)
     if any(axes.values()) and trend((x[criterion], axes[k]) for k, x in methods.items()) > 0:
         raise undeclared(criterion)
@@ -113,10 +115,8 @@ def tune(
         values = as_values(data[criterion]).isel(seed=slice(counts[label]))
         at = None if samples is None else index_of(data["samples"], samples)
         scores = final(values) if at is None else values.isel(samples=at)
-        choices[label] = _choose(scores, axes[label])
-    real = [choice for choice in choices.values() if choice.indices]
-    if real and all(choice.is_withheld.all() for choice in real):
-        raise Undecided(f"no constant can be chosen, because {next(iter(real[0].doubts))}")
+        choices[label] = choose(scores, axes[label])
+    require_a_choice(choices.values())
 
     tuned = {
         label: _held_out(label, data, choices[label], counts[label]).assign_attrs(
@@ -125,6 +125,13 @@ def tune(
         for label, data in methods.items()
     }
     return tuned.popitem()[1] if isinstance(result, xr.Dataset) else with_methods(result, tuned)
+
+
+def require_a_choice(choices: Iterable[Choice]) -> None:
+    """Refuse a result in which the choice is withheld for every method and in every setting."""
+    real = [choice for choice in choices if choice.indices]
+    if real and all(choice.is_withheld.all() for choice in real):
+        raise Undecided(f"no constant can be chosen, because {next(iter(real[0].doubts))}")
 
 
 def tuning_text(data: xr.Dataset) -> str:
@@ -148,7 +155,8 @@ def _axes_to_tune(
     return {label: [name for name in names if name in data.dims] for label, data in methods.items()}
 
 
-def _tuning_seeds(available: int, wanted: int | None) -> int:
+def count_tuning_seeds(available: int, wanted: int | None) -> int:
+    """How many of the seeds tune."""
     if available < 2:
         raise ValueError("tuning on held-out seeds needs at least 2 seeds; the result has 1")
     if wanted is not None and integer("the number of tuning seeds", wanted) >= available:
@@ -158,10 +166,10 @@ def _tuning_seeds(available: int, wanted: int | None) -> int:
     return available // 2 if wanted is None else int(wanted)
 
 
-def _choose(scores: xr.DataArray, axes: list[str]) -> _Choice:
+def choose(scores: xr.DataArray, axes: list[str]) -> Choice:
     """The choice along `axes`, from the criterion's readings on the tuning seeds."""
     if not axes:
-        return _Choice({}, xr.DataArray(False), xr.DataArray(False), {})
+        return Choice({}, xr.DataArray(False), xr.DataArray(False), {})
     runs = scores.reset_coords(drop=True)
     failed = (abs(runs) == np.inf).sum("seed")
     could_win = failed == failed.min(axes)
@@ -177,7 +185,7 @@ def _choose(scores: xr.DataArray, axes: list[str]) -> _Choice:
         f"the tuning seeds lack readings: {missing_reason(scores)}": is_missing,
         floor_reason(scores, "the mean at each of the best constants"): is_blurred,
     }
-    return _Choice(
+    return Choice(
         indices={str(name): index for name, index in ranked.argmin(axes).items()},
         best=is_best & (failed == 0) & ~is_missing & ~is_blurred,
         always_diverges=failed.min(axes) > 0,
@@ -185,19 +193,24 @@ def _choose(scores: xr.DataArray, axes: list[str]) -> _Choice:
     )
 
 
-def _held_out(label: str, data: xr.Dataset, choice: _Choice, count: int) -> xr.Dataset:
+def _held_out(label: str, data: xr.Dataset, choice: Choice, count: int) -> xr.Dataset:
     """The seeds after the first `count`, at the chosen constants."""
     axes = list(choice.indices)
-    if choice.always_diverges.any():
-        warn(
-            f"{label!r} diverged on a tuning seed at every {' and '.join(map(repr, axes))}"
-            f"{_in_settings(choice.always_diverges)}; try smaller steps"
-        )
     kept = data.assign_coords(seed=data["seed"]).isel(seed=slice(count, None))
     kept = kept.isel(choice.indices).assign(on_edge=_on_edge(label, data, choice.best, axes))
     for name, variable in data.data_vars.items():
         order = [dim for dim in variable.dims if dim not in axes]
         kept[name] = kept[name].transpose(*order[:1], ..., *order[1:])
+    return as_chosen(label, kept, choice, axes)
+
+
+def as_chosen(label: str, kept: xr.Dataset, choice: Choice, axes: list[str]) -> xr.Dataset:
+    """Runs at the chosen values of `axes`, marked as tuned and without the choices in doubt."""
+    if choice.always_diverges.any():
+        warn(
+            f"{label!r} diverged on a tuning seed at every {' and '.join(map(repr, axes))}"
+            f"{in_settings(choice.always_diverges)}; try smaller steps"
+        )
     for reason, where in choice.doubts.items():
         kept = withhold(kept, where, f"no constant is chosen, as {reason}", measure_names(kept))
     if choice.doubts:
@@ -207,8 +220,8 @@ def _held_out(label: str, data: xr.Dataset, choice: _Choice, count: int) -> xr.D
         if "diverged" in kept:
             kept["diverged"] = kept["diverged"] & is_chosen
     return kept.assign_attrs(
-        method_axes=json.dumps([name for name in own_axes(data) if name not in axes]),
-        tuned_axes=json.dumps(json.loads(data.attrs.get("tuned_axes", "[]")) + axes),
+        method_axes=json.dumps(own_axes(kept)),
+        tuned_axes=json.dumps(json.loads(kept.attrs.get("tuned_axes", "[]")) + axes),
     )
 
 
@@ -225,10 +238,11 @@ def _on_edge(label: str, data: xr.Dataset, best: xr.DataArray, axes: list[str]) 
             if there.any():
                 warn(
                     f"the tuned {name!r} of {label!r} is on the grid's edge, at its {side} value "
-                    f"{value_text(grid[index])}{_in_settings(there)}; extend the grid"
+                    f"{value_text(grid[index])}{in_settings(there)}; extend the grid"
                 )
     return flagged
 
 
-def _in_settings(holds: xr.DataArray) -> str:
+def in_settings(holds: xr.DataArray) -> str:
+    """The end of a warning about some of the settings."""
     return f" in {int(holds.sum())} of {holds.size} settings" if holds.size > 1 else ""

@@ -55,13 +55,14 @@ class Axis:
         if not isinstance(tune, bool | np.bool_):
             raise TypeError(f"tune must be true or false; got {tune!r:.60}")
         self.name, self.tune = name, bool(tune)
+        self._maps: tuple[Callable[[Any], object], ...] | None = None
         if isinstance(values, Mapping):
             self.labels = tuple(map(_plain, values))
             self.values = tuple(map(_plain, values.values()))
         else:
             self.values = tuple(map(_plain, values))
             if all(isinstance(value, numbers.Real) for value in self.values):
-                self.labels = self.values
+                self.labels, self._maps = self.values, ()
                 if any(isinstance(value, float) for value in self.values):
                     self.values = tuple(map(float, self.values))
             elif all(isinstance(value, str | numbers.Real | None) for value in self.values):
@@ -82,7 +83,15 @@ class Axis:
         """Return the same dimension with `function` applied to each value."""
         mapped = copy.copy(self)
         mapped.values = tuple(map(function, self.values))
+        mapped._maps = None if self._maps is None else (*self._maps, function)
         return mapped
+
+    def __deepcopy__(self, memo: object) -> "Axis":
+        return self  # an axis never changes
+
+    def __getstate__(self) -> dict[str, object]:
+        """The mapped functions may not pickle, and only a search needs them."""
+        return self.__dict__ | {"_maps": self._maps and (_left_behind,)}
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -102,6 +111,13 @@ class Horizon:
         >>> import depjax as dj
         >>> method = dj.Gradient(lambda T: dj.sgd(T**-0.5), T=dj.base.Horizon())
     """
+
+
+def _left_behind(value: object) -> object:
+    raise TypeError(
+        "an axis that was pickled cannot take new values; build the method in the process that "
+        "runs the search"
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -191,14 +207,41 @@ def select(tree: object, indices: Mapping[str, int]) -> Any:
 
 def over_axes(function: Callable[..., object], *arguments: object) -> Any:
     """`function(*arguments)`, or nested axes of its results if the arguments hold axes."""
-    axes = list(find_axes(arguments).values())
-    if not axes:
+    if not (axes := find_axes(arguments)):
         return function(*arguments)
-    first = copy.copy(axes[0])
-    first.values = tuple(
-        over_axes(function, *select(arguments, {first.name: i})) for i in range(len(first))
+    name, axis = next(iter(axes.items()))
+    labels = axis.labels if takes_any_number(arguments, name) else {x: x for x in axis.labels}
+    return Axis(name, labels, axis.tune).map(
+        lambda label: over_axes(function, *at_labels(arguments, {name: label}))
     )
-    return first
+
+
+def takes_any_number(tree: object, name: str) -> bool:
+    """Whether `at_labels` can give an axis a new label: it was given as a list of numbers."""
+    found = [x for x, _ in placeholders(tree) if isinstance(x, Axis) and x.name == name]
+    return all(axis._maps is not None for axis in found)
+
+
+def at_labels(tree: object, labels: Mapping[str, object]) -> Any:
+    """Put the value with the label `labels[name]` in the place of each axis that `labels` names.
+
+    A number that an axis does not list goes through the functions that its own values went
+    through. Among them are the checks of the component that holds the axis, which may refuse it.
+    """
+
+    def pick(placeholder: Axis | Horizon, static: bool) -> object:
+        if not isinstance(placeholder, Axis) or placeholder.name not in labels:
+            return placeholder
+        value = labels[placeholder.name]
+        if value in placeholder.labels:
+            value = placeholder.values[placeholder.labels.index(value)]
+        else:
+            assert placeholder._maps is not None
+            for function in placeholder._maps:
+                value = function(value)
+        return at_labels(value, labels)
+
+    return replace(tree, pick)
 
 
 def cells(tree: object) -> Iterator[Any]:

@@ -32,7 +32,7 @@ def command(
         typer.Option("--trust", help="Go on from saved work whose trace cannot be matched."),
     ] = False,
 ) -> None:
-    """Run a sweep. Run it again to resume it, or to compute only what you have added."""
+    """Run a sweep or a search. Run it again to resume it, or to compute what you have added."""
     from depjax.base.checks import counted
     from depjax.config import load_config
     from depjax.sweeps.cluster import connect
@@ -47,11 +47,9 @@ def command(
                 progress=True, out=out, force=force, client=client, update=update, trust=trust
             )
         except KeyboardInterrupt:
-            print(
-                "Interrupted. The same command goes on from here, and "
-                f"depjax report --partial {out} shows the readings so far.",
-                file=sys.stderr,
-            )
+            so_far = f", and depjax report --partial {out} shows the readings so far"
+            ending = so_far if experiment.search is None else ""
+            print(f"Interrupted. The same command goes on from here{ending}.", file=sys.stderr)
             raise typer.Exit(130) from None
     runs = sum(node["diverged"].size for node in result.children.values())
     print(

@@ -10,7 +10,7 @@ import equinox as eqx
 import numpy as np
 
 from depjax.base import Axis
-from depjax.base.axis import find_axes, lift, select
+from depjax.base.axis import find_axes, lift, over_axes
 from depjax.base.checks import check_keywords, integer, real, suggest
 from depjax.config.file import AXIS_KEYS
 from depjax.config.names import Names
@@ -142,11 +142,7 @@ class Builder:
 
 def _over_axes(make: Callable[..., Any], keywords: dict[str, Any]) -> Any:
     """Call `make`, which knows nothing of axes, once for each combination of their values."""
-    if axes := find_axes(keywords):
-        name, axis = next(iter(axes.items()))
-        made = (_over_axes(make, select(keywords, {name: i})) for i in range(len(axis)))
-        return Axis(name, dict(zip(axis.labels, made, strict=True)), axis.tune)
-    return make(**keywords)
+    return over_axes(lambda given: make(**given), keywords)
 
 
 def _spaced(kind: str, spec: Any) -> list[float]:

@@ -58,6 +58,8 @@ class Config:
     _tables: dict[str, Any]
     _files: dict[str, str]
     timed: bool = False
+    search: dict[str, Any] | None = None
+    """The `[search]` table. With one, `run` calls `search` with these further arguments."""
 
     def _experiment(self) -> Experiment:
         components = self.problem, self.stream, self.methods, self.measures
@@ -73,9 +75,17 @@ class Config:
         update: bool = False,
         trust: bool = False,
     ) -> xr.DataTree:
-        """Run the sweep. The arguments are those of `sweep`."""
+        """Run the sweep, or the search. The arguments are those of `sweep`."""
         tables = self._tables | {"seeds": self.seeds, "samples": self.samples}
+        origin = {"config": json.dumps(tables), "files": json.dumps(self._files)}
         with in_precision(self.precision == "float64"):
+            if self.search is not None:
+                from depjax.searches.api import Arguments, Options, run_search  # loads xarray
+
+                given = (getattr(self, field.name) for field in dataclasses.fields(Arguments))
+                flags = {"update": update, "trust": trust, "force": force}
+                arguments = Arguments(*given), Options(**self.search), self.timed
+                return run_search(*arguments, progress, out, flags, client, origin)
             return run_experiment(
                 self._experiment(),
                 progress=progress,
@@ -85,7 +95,7 @@ class Config:
                 label=self._name,
                 update=update,
                 trust=trust,
-                origin={"config": json.dumps(tables), "files": json.dumps(self._files)},
+                origin=origin,
             )
 
 
@@ -125,6 +135,7 @@ def load_config(path: str | Path, overrides: Sequence[str] = (), quick: bool = F
                 _tables=without_paths(tables),
                 _files=without_paths(names.files),
                 timed=tables.get("timed", False),
+                search=tables.get("search"),
             )
             checked = config._experiment()
     except (ValueError, TypeError) as error:

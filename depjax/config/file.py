@@ -10,8 +10,9 @@ from depjax.base.checks import suggest
 MAX_BYTES = 16 * 2**20
 AXIS_KEYS = ("sweep", "geomspace", "linspace")
 
-_TABLES = ("problem", "stream", "methods", "measures", "figure", "quick")
+_TABLES = ("problem", "stream", "methods", "measures", "search", "figure", "quick")
 _KEYS = ("seeds", "samples", "seed", "checkpoints", "precision", "timed", *_TABLES)
+_SEARCH_KEYS = ("criterion", "trials", "tuning_seeds", "maximize", "bounds")
 _REQUIRED = ("seeds", "samples", "problem", "methods", "measures")
 
 
@@ -45,6 +46,8 @@ def describe_config(path: str | Path) -> str:
         for noun in ("seed", "sample")
     ]
     lines = [f"{path}: a config with {' and '.join(sizes)}"]
+    if "search" in config:
+        lines.append("  search: the methods' axes are only a first grid")
     parts: dict[str, Any] = {key: config[key] for key in ("problem", "stream") if key in config}
     for section in ("methods", "measures"):
         parts |= {f"{section}.{name}": table for name, table in config[section].items()}
@@ -103,6 +106,9 @@ def _check_top_level(config: dict[str, Any], required: Sequence[str]) -> None:
             raise ValueError(f"unknown key {key!r}{suggest(key, _KEYS)}")
         if key in _TABLES and not isinstance(value, dict):
             raise ValueError(f"{key} must be a table, written [{key}]; got {value!r:.60}")
+    for key in config.get("search", ()):
+        if key not in _SEARCH_KEYS:
+            raise ValueError(f"search: unknown key {key!r}{suggest(key, _SEARCH_KEYS)}")
     for key in required:
         if key not in config:
             where = f"[{key}]" if key in _TABLES else f"{key} = ..., above the first table,"

@@ -109,6 +109,10 @@ class Output:
                 return []
             cause = f"{path} has lost its attribute {error}" if type(error) is KeyError else error
             raise FileExistsError(f"{cause}. {_FORCE}") from None
+        if "search" in self._result.attrs:
+            if update or force:
+                return []
+            raise FileExistsError(f"{path} is the result of a search, and not of a sweep. {_FORCE}")
         if not self._is_as_written(self._result, record):
             if update or force:
                 return []

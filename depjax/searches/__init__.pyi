@@ -1,0 +1,1 @@
+from .api import search as search
