@@ -33,6 +33,7 @@ def every_method():
         "RMISO": methods.RMISO(curvature),
         "SRMM": methods.SRMM(curvature),
         "SMM": methods.SMM(RATES),
+        "ProxLinear": methods.ProxLinear(dj.InverseSqrt(RATES)),
     }
 
 
@@ -44,6 +45,9 @@ def sweep_of(method, seeds):
         stream = dj.Refresh(np.random.default_rng(0).random((5, 3)), TIMES)
     if isinstance(method, methods.Local):
         stream = dj.streams.Parallel(stream, 3)
+    if isinstance(method, methods.ProxLinear):
+        problem = dj.problems.Composite(lambda w, x: w @ x[1:] - x[0], np.zeros(2), 0.7, dj.Ball(1))
+        stream = dj.Refresh(np.random.default_rng(0).normal(size=(5, 3)), 4)
     measures = {"point": dj.theory.Parameters(), "f": dj.RandomIterate(dj.Objective())}
     result = dj.sweep(problem, stream, {"a": method}, measures, seeds=seeds, samples=300)
     return result["a"].to_dataset()

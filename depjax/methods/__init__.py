@@ -15,6 +15,7 @@ __all__ = [
     "Gradient",
     "Local",
     "MiniBatch",
+    "ProxLinear",
     "RandomizedBatching",
     "Replay",
     "ReverseReplay",

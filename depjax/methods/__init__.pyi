@@ -5,6 +5,7 @@ from .batching import MiniBatch as MiniBatch
 from .batching import RandomizedBatching as RandomizedBatching
 from .gradient import Gradient as Gradient
 from .local import Local as Local
+from .prox_linear import ProxLinear as ProxLinear
 from .replay import Replay as Replay
 from .replay import ReverseReplay as ReverseReplay
 from .romberg import Romberg as Romberg

@@ -7,6 +7,7 @@ __getattr__, __dir__ = exports_on_demand(__name__, __file__)  # the imports are 
 __all__ = [
     "TDC",
     "CodingResidual",
+    "Composite",
     "DictionaryLearning",
     "LinearApproximation",
     "LogisticRegression",

@@ -1,3 +1,4 @@
+from .composite import Composite as Composite
 from .correction import TDC as TDC
 from .dictionary import CodingResidual as CodingResidual
 from .dictionary import DictionaryLearning as DictionaryLearning
