@@ -51,6 +51,10 @@ def statistical_limit(
         raise ValueError(f"the measures to predict have no {measure!r}; they have {list(setup[2])}")
     if entry_dims(data[measure]) or not len(counts) or min(counts) < 1:
         raise ValueError("the statistical limit is for a scalar measure, after a sample or more")
+    from depjax.sweeps.saved.estimates import with_estimates_in
+
+    first = next(iter(named_results(results).values()))
+    setup = *setup[:2], with_estimates_in(recorded(first, "identity", "measures"), setup[2])
     of_points = {
         name: one
         for name, one in setup[2].items()

@@ -230,6 +230,11 @@ class OutputRule(eqx.Module):
             self.measure.direction if isinstance(self.measure, OutputRule) else self.core.direction
         )
 
+    @property
+    def attributes(self) -> dict[str, float | str]:
+        """Constants of the rule and of its measure, which the result stores as attributes."""
+        return (self.measure if isinstance(self.measure, OutputRule) else self.core).attributes
+
     def around(self, measure: MeasureLike) -> Self:
         """The same rule around another measure."""
         rule = copy.copy(self)

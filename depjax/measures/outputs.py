@@ -5,7 +5,7 @@
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from depjax.base import trees
+from depjax.base import Stream, trees
 from depjax.base.checks import integer, real
 from depjax.base.measures import Maximize, OutputRule, Reading, Run
-from depjax.measures.stationarity import default_step
+from depjax.measures.scales import Stepped
+from depjax.problems import Problem
 from depjax.streams.sampling import as_block_stream, chunk_noise, over_steps
 
 
@@ -163,14 +164,15 @@ class Extrapolated(OutputRule):
     suffix = "extrapolated"
 
 
-class PostProcessed(OutputRule):
+class PostProcessed(OutputRule, Stepped):
     """A measure after the post-processing step of Theorem 3.9, equation (21):
 
         θ̆ = prox_{γr}(θ − γ/N̂·Σ_i G(θ, x_i)).
 
     The N̂ samples continue the chain at fixed θ, on a side branch that leaves the run as it is.
     The result counts them in the coordinate `<name>_samples`. The paper takes γ = 1, which depends
-    on the scale of f; here the default is 1/(2ρ).
+    on the scale of f; here the default is that of `GradientMapping`, 1/(2ρ). The result's variable
+    holds γ in its attribute `postprocessing_step`.
 
     Args:
         measure: Usually `StationarityGap()`.
@@ -205,11 +207,18 @@ class PostProcessed(OutputRule):
             raise TypeError(f"PostProcessed takes a plain measure, not {type(measure).__name__}")
         return super()._accept(measure)
 
+    @property
+    def attributes(self) -> dict[str, float | str]:
+        return super().attributes | self._recorded_as("postprocessing_step")
+
+    def prepare(self, problem: Problem, stream: Stream) -> Self:
+        return super().prepare(problem, stream)._with_constant(problem, stream)
+
     def extra_samples(self, samples: int) -> int:
         return self.batch_size or max(1, int(np.ceil(self.factor * np.sqrt(samples))))
 
     def score(self, run: Run, point: PyTree) -> Reading:
-        step = default_step(run.problem, self.step, "PostProcessed")
+        step = self._value(run.problem, run.law)
         key = jax.random.fold_in(run.key, run.samples)
         zero = jax.tree.map(jnp.zeros_like, point)
 

@@ -39,8 +39,8 @@ class Problem(Component):
             model.
         regularizer: A set, such as `Box(-1, 1)`, or a penalty, such as `L1(0.1)`. By default the
             problem is unconstrained.
-        smoothness: ρ, a Lipschitz constant of ∇f on the set. The paper's bounds use it, and some
-            measures of stationarity take their default step from it.
+        smoothness: ρ, a Lipschitz constant of ∇f on the set. The paper's bounds need it. The
+            measures of stationarity use it if it is given, and otherwise estimate the curvature.
         gradient: The function G(params, sample). Give it when the direction of a step is not the
             gradient of `loss`, as in temporal-difference learning.
         objective: The function f(params). Give it when f is not the mean loss. The same function

@@ -28,6 +28,7 @@ from depjax.sweeps.result import (
     relaxation_time,
 )
 from depjax.sweeps.run import LocalMachine, Machine, Runner
+from depjax.sweeps.saved.estimates import with_saved_estimates
 from depjax.sweeps.saved.output import Output
 from depjax.sweeps.saved.plan import Plan, make_plan
 from depjax.sweeps.saved.record import Record
@@ -134,6 +135,8 @@ def run_experiment(
     check_fits(experiment)
     if out is not None:
         check_outputs([Path(out)], own=[Path(out)])
+        if not (update or force):
+            experiment = with_saved_estimates(experiment, Path(out))
 
     # 1. Trace the user's code, and lay out the result.
     programs, record = observe(experiment)

@@ -229,7 +229,7 @@ def outline_of(programs: Sequence[Program]) -> Outline:
             raise ValueError(f"measure {name!r} changes direction along an axis; make it two")
         outline.shapes[name] = list(shapes.pop())
         found = [
-            {"description": rule.description, "direction": rule.direction} | rule.core.attributes
+            {"description": rule.description, "direction": rule.direction} | rule.attributes
             for rule in rules
         ]
         outline.measures[name] = {"description": name} | {

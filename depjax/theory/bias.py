@@ -15,7 +15,7 @@ from depjax.base.checks import integer, real
 from depjax.base.measures import as_rule
 from depjax.base.protocols import StreamWithDelta, StreamWithLaw
 from depjax.loop.cell import Carry, Cell, Noise
-from depjax.measures.stationarity import proximal_point
+from depjax.measures.moreau import proximal_point
 from depjax.methods import Gradient
 from depjax.optim import sgd
 from depjax.problems import Problem

@@ -5,15 +5,17 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
-from depjax.base import trees
+from depjax.base import Params, Stream, trees
 from depjax.base.axis import find_axes
 from depjax.base.checks import real, suggest
 from depjax.base.tracing import reads
-from depjax.measures.stationarity import MoreauGradient, proximal_point, smoothness_error
-from depjax.problems import Problem
+from depjax.measures.envelope import smooth_envelope, typical_size
+from depjax.measures.moreau import explain_doubt
+from depjax.problems import Composite, Problem
 from depjax.prox.products import lipschitz_constant
 from depjax.streams.sampling import offers
 
@@ -66,10 +68,10 @@ class Constants:
         return self.gradient_bound + self.penalty_lipschitz
 
     @classmethod
-    def from_problem(cls, problem: Problem, stream: Any, **known: float) -> "Constants":
+    def from_problem(cls, problem: Problem, stream: Stream, **known: float) -> "Constants":
         """Read the constants that a problem carries, and compute the gap at its start.
 
-        If the problem has a `solution`, this checks that it still is one under the stream's law.
+        The constants are those of `problem.under(stream)`, so they hold for the stream's law.
 
         Args:
             problem: A problem without axes.
@@ -85,6 +87,12 @@ class Constants:
         """
         refuse_axes("the problem", problem)
         refuse_axes("the stream", stream)
+        if isinstance(problem, Composite):
+            raise ValueError(
+                "the paper's bounds assume a smooth loss, and a Composite loss has a kink; "
+                "measure its rate with dj.MoreauGradient() and analysis.fit_rate"
+            )
+        problem = problem.under(stream)
         names = [field.name for field in dataclasses.fields(cls)] + ["minimum"]
         for name in known.keys() - names:
             raise TypeError(f"unknown constant {name!r}{suggest(name, names)}")
@@ -107,21 +115,11 @@ class Constants:
         if reads(problem.initial, jax.random.key(0)):
             raise ValueError("the problem starts at random; pass gap=, a bound on its mean")
         minimum = real("minimum", look_up("minimum"))
-        problem = eqx.tree_at(
-            lambda p: p.smoothness, problem, constants.smoothness, is_leaf=lambda x: x is None
-        )
         start = problem.initial(jax.random.key(0))
-        envelope, distance = _envelope(problem, stream, start, constants.rho_hat)
+        envelope, distance = _envelope(problem, stream, start, constants)
         slack = 1e-4 * (abs(envelope) + abs(minimum))
         if envelope < minimum - slack:
             raise ValueError(f"minimum is {minimum:g}, but φ reaches {envelope:g}; pass minimum=")
-        if "minimum" not in known and getattr(problem, "solution", None) is not None:
-            solution = trees.like(problem.solution, start)  # type: ignore[attr-defined]
-            if abs(_envelope(problem, stream, solution, constants.rho_hat)[0] - minimum) > slack:
-                raise ValueError(
-                    "the problem's minimum assumes another law than this stream's; build the "
-                    "problem for this law, or pass minimum= and smoothness="
-                )
         return cls(**{"start_distance": distance} | values | {"gap": max(envelope - minimum, 0)})
 
 
@@ -139,26 +137,40 @@ def _penalty_lipschitz(problem: Problem) -> float:
         raise ValueError(f"{error}; pass penalty_lipschitz=, one that holds on the set") from None
 
 
-def _envelope(problem: Problem, stream: Any, params: PyTree, rho_hat: float) -> tuple[float, float]:
+def _envelope(
+    problem: Problem, stream: Stream, params: Params, constants: Constants
+) -> tuple[float, float]:
     """φ_{1/ρ̂}(θ) and ‖θ̂ − θ‖."""
-    inside, value, distance, curvature = map(float, _evaluate(problem, stream, params, rho_hat))
-    if curvature > 0:
-        raise ValueError(smoothness_error(curvature))
+    found = _evaluate(problem, stream, params, constants.rho_hat)
+    inside, value, distance, slope, doubt = map(float, found)
     if not np.isfinite(inside):
         raise ValueError("the bounds need a start inside the problem's set; project init onto it")
-    if not np.isfinite([value, distance]).all():
+    if slope > 1.001 * constants.smoothness:
         raise ValueError(
-            "the Moreau envelope could not be computed: its solve did not converge, or the loss "
-            "is not finite; pass gap="
+            f"the smoothness is too small: ∇f changes by {slope:.4g} per unit of distance between "
+            "two points of the set. dj.testing.check_problem(problem, stream) searches for the "
+            "steepest pair, and tells a steep loss from one with a kink"
         )
+    if doubt > 0:
+        raise ValueError(explain_doubt(doubt))
+    if not np.isfinite([value, distance]).all():
+        raise ValueError("the Moreau envelope is not finite, since the loss is not; pass gap=")
     return value, distance
 
 
 @eqx.filter_jit
-def _evaluate(problem: Problem, stream: Any, params: PyTree, rho_hat: float) -> tuple[Array, ...]:
-    regularizer = problem.regularizer
-    length, curvature = MoreauGradient(rho_hat).certify(problem, stream.law, params)
-    nearest = proximal_point(problem, stream.law, params, rho_hat)
+def _evaluate(
+    problem: Problem, stream: Stream, params: Params, rho_hat: float
+) -> tuple[Array, ...]:
+    """r(θ), the envelope, ‖θ̂ − θ‖, the slope of ∇f between θ and θ̂, and the solve's doubt."""
+    regularizer, law = problem.regularizer, stream.law
+    gradient, doubt = smooth_envelope(problem, law, params, rho_hat)
+    nearest = trees.add_scaled(params, -1 / rho_hat, gradient)
+    distance = trees.norm(gradient) / rho_hat
     penalty = regularizer.value(regularizer.prox(nearest, 0.0))  # rounding can leave θ̂ outside
-    value = problem.mean_loss(stream.law, nearest) + penalty + length**2 / (2 * rho_hat)
-    return regularizer.value(params), value, length / rho_hat, curvature
+    value = problem.mean_loss(law, nearest) + penalty + rho_hat * distance**2 / 2
+    here, there = (problem.mean_gradient(law, point) for point in (params, nearest))
+    terms = rho_hat * trees.norm(params) + typical_size(problem.gradient, law, params)
+    noise = jnp.finfo(distance.dtype).eps ** 0.5 * terms
+    slope = (trees.norm(trees.add_scaled(here, -1, there)) - noise) / distance
+    return regularizer.value(params), value, distance, slope, doubt

@@ -247,10 +247,6 @@ MISTAKES = {
     "init needs 8 entries": edit('"QuarticBox"', '"QuarticBox"\ninit = [1, 2]'),
     "init lies outside its Box": edit('"QuarticBox"', '"QuarticBox"\ninit = 2'),
     "mine.py, line 5": problem('loss = "mine.py:loss"\ninit = [0, 0, 0]\nsmoothness = 2'),
-    "smoothness is too small": problem('loss = "mine.py:loss"\ninit = [0, 0]\nsmoothness = 0.5'),
-    "measure 'moreau': MoreauGradient needs smoothness": problem(
-        'loss = "mine.py:loss"\ninit = [0, 0]'
-    ),
     "squared must be true or false": edit('"MoreauGradient"', '"MoreauGradient", squared = "no"'),
     "seeds = ..., above the first table, is missing": "",
     "(at line 4": edit("[problem]", "[problem"),

@@ -70,12 +70,10 @@ def test_gradient_mapping_does_not_cancel_in_float32(regularizer, expected):
 
 
 @pytest.mark.slow
-def test_too_small_a_smoothness_never_gives_a_value():
+def test_too_small_a_smoothness_only_sets_rho_hat_for_a_convex_loss():
     problem = dj.Problem(lambda w, x: 5 * (w - x) ** 2, init=0.0, smoothness=1.0)
-    law = dj.IID([1.0]).law
-    with pytest.raises(ValueError, match="smoothness is too small.*slope of 10"):
-        dj.MoreauGradient()(problem, law, 0.0)
-    assert np.isnan(jax.jit(lambda x: dj.MoreauGradient()(problem, law, x))(0.0))
+    value = dj.MoreauGradient()(problem, dj.IID([1.0]).law, 0.0)
+    np.testing.assert_allclose(value, 2 * 10 / (10 + 2), rtol=1e-5)
 
 
 @pytest.mark.slow
@@ -87,18 +85,10 @@ def test_a_tight_smoothness_is_accepted_at_every_scale():
     np.testing.assert_allclose(values, np.abs(points[:, 0]) * 2**0.5 * 2 / 3, rtol=1e-5, atol=2e-3)
 
 
-def test_measures_say_what_they_lack():
-    law = dj.IID([1.0]).law
+def test_the_objective_says_what_it_lacks():
     problem = dj.Problem(gradient=lambda w, x: w - x, init=0.0)
-    for measure, missing in [
-        (dj.MoreauGradient(), "smoothness="),
-        (dj.GradientMapping(), "step=, or smoothness="),
-        (dj.Objective(), "loss= or objective="),
-    ]:
-        with pytest.raises(ValueError, match=missing):
-            measure(problem, law, 0.0)
-    with pytest.raises(ValueError, match="greater than the problem's smoothness"):
-        dj.MoreauGradient(rho_hat=1.0)(PROBLEM, LAW, POINTS[0])
+    with pytest.raises(ValueError, match="loss= or objective="):
+        dj.Objective()(problem, dj.IID([1.0]).law, 0.0)
 
 
 def test_a_law_that_reads_the_parameters_has_constant_weights_and_no_mean_loss():

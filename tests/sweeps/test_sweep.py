@@ -382,10 +382,11 @@ def test_a_random_start_is_projected_and_a_fixed_one_is_refused():
         ({"methods": {"a": dj.sgd}}, "dj.Gradient"),
         ({"methods": psgd(dj.Axis("m", [1.0]))}, "'psgd': axis 'm' has two sets of values"),
         ({"measures": {"m": dj.Objective()}}, "cannot be called 'm'"),
-        ({"measures": {"g": dj.MoreauGradient(1.0)}}, "measure 'g': rho_hat"),
         (
             {
-                "problem": dj.Problem(squared, 0.0, smoothness=dj.Axis("rho", [1.0, 5.0])),
+                "problem": dj.problems.Composite(
+                    squared, 0.0, weak_convexity=dj.Axis("rho", [1.0, 5.0])
+                ),
                 "measures": {"g": dj.MoreauGradient(dj.Axis("rh", [10.0, 3.0]))},
             },
             "measure 'g': rho_hat .* got 3.0 and 5.0",

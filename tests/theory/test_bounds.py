@@ -218,9 +218,12 @@ def own(**keywords):
     return lambda **more: Constants.from_problem(problem, dj.IID([0.0]), **known | more)
 
 
-def under_another_law():
-    problem = StreamingPCA([[1.0, 0.0], [0.0, 0.9]], weights=[0.9, 0.1])
-    return Constants.from_problem(problem, dj.IID(problem.states))
+def test_the_constants_are_those_under_the_streams_law():
+    rows = [[1.0, 0.0], [0.0, 0.9]]
+    skewed, even = StreamingPCA(rows, weights=[0.9, 0.1]), StreamingPCA(rows)
+    assert skewed.smoothness != even.smoothness
+    stream = dj.IID(even.states)
+    assert Constants.from_problem(skewed, stream) == Constants.from_problem(even, stream)
 
 
 def test_a_penalty_with_a_set_brings_its_lipschitz_constant():
@@ -248,7 +251,6 @@ def test_a_random_start_works_with_a_given_gap():
         (own(init=jax.random.uniform), "starts at random"),
         (own(regularizer=dj.prox.SquaredL2(1.0)), "pass penalty_lipschitz="),
         (own(smoothness=dj.Axis("rho", [1, 2])), "holds the axes"),
-        (under_another_law, "assumes another law"),
         (lambda: sgd_bound(CONSTANTS, [0.1, 0.2], DELTAS["periodic"], 2), "rises at step 2"),
         (lambda: sgd_bound(CONSTANTS, [0.1], DELTAS["periodic"], 2), "each of 2 steps"),
         (lambda: sgd_bound(CONSTANTS, 0, DELTAS["periodic"], 2), "must start above 0"),
