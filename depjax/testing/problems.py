@@ -14,7 +14,10 @@ from jaxtyping import Array, PyTree
 from depjax.base import Regularizer, Set, trees
 from depjax.base.checks import real, warn
 from depjax.base.tracing import reads
-from depjax.problems import Problem
+from depjax.measures.curvature import survey
+from depjax.measures.kinks import has_kink, kink_message, may_have_kink
+from depjax.measures.probing import Case, cases, tabulated
+from depjax.problems import Composite, Problem
 from depjax.prox import as_regularizer
 from depjax.streams import IID, Reference
 from depjax.streams.wrappers import single_samples, with_law
@@ -29,6 +32,7 @@ from depjax.testing.contract import (
     random_like,
     variants,
 )
+from depjax.testing.steepness import steepest_slope
 
 _POINTS = 128
 
@@ -148,9 +152,12 @@ def check_problem(problem: Problem, stream: Any = None) -> None:
 
     The gradient must run under `jit` and `vmap` with the problem's floats traced, be finite, and
     have the shapes and dtypes of the parameters. The start must lie in the set. The mean gradient
-    must be the derivative of f, where there is an f. A search for the steepest pair of points
-    must not refute the `smoothness` ρ, with ‖∇f(a) − ∇f(b)‖ ≤ ρ·‖a − b‖; it cannot prove it, and
-    warns if the set is too small to search. Check the set itself with `check_regularizer`.
+    must be the derivative of f, where there is an f.
+
+    If the problem states a `smoothness` ρ, the loss must have no kink, and a search for the
+    steepest pair of points must not refute ‖∇f(a) − ∇f(b)‖ ≤ ρ·‖a − b‖. The search cannot prove
+    that bound. The residual of a `Composite` must have no kink, and its curvature must not refute
+    a stated `weak_convexity`. Check the set itself with `check_regularizer`.
 
     Args:
         problem: A `Problem`.
@@ -172,7 +179,7 @@ def check_problem(problem: Problem, stream: Any = None) -> None:
         if source is None and not hasattr(one, "states"):
             raise TypeError("this problem has no states to draw from; give a stream as well")
         source = IID(one.states) if source is None else source  # type: ignore[attr-defined]
-        _check_problem(one, with_law(single_samples(source)))
+        _check_problem(one.under(source), with_law(single_samples(source)))
 
 
 def _check_problem(problem: Problem, stream: Any) -> None:
@@ -192,23 +199,46 @@ def _check_problem(problem: Problem, stream: Any) -> None:
         "the mean of the gradient under the stream's law is not the derivative of f; mend the "
         "gradient, or give the objective that it descends",
     )
-    steepest = found["curvature"].max()
-    if problem.smoothness is not None and steepest == -np.inf:
-        warn("smoothness could not be checked: no two points of the set were far enough apart")
+    (case,) = cases(problem, stream)
+    if isinstance(problem, Composite):
+        _check_composite(problem, case)
     elif problem.smoothness is not None:
+        _check_smoothness(problem, case, slack)
+
+
+def _check_smoothness(problem: Problem, case: Case, slack: float) -> None:
+    expect(not _has_kink(case), kink_message(problem))
+    steepest = case.run(steepest_slope)
+    if steepest == -np.inf:
+        warn("smoothness could not be checked: no two points of the set were far enough apart")
+    expect(
+        steepest <= (1 + slack) * problem.smoothness,
+        f"smoothness is {problem.smoothness:g}, but ∇f changes by {steepest:.3g} per unit of "
+        "distance between two points of the set; raise it to at least that, or leave it out, "
+        "since the measures need none",
+    )
+
+
+def _check_composite(problem: Composite, case: Case) -> None:
+    expect(not _has_kink(case), kink_message(problem))
+    if problem.weak_convexity is not None:
+        negative = case.run(survey).negative
         expect(
-            steepest <= (1 + slack) * problem.smoothness,
-            f"smoothness is {problem.smoothness:g}, but ∇f changes by {steepest:.3g} per unit of "
-            "distance between two points of the set; raise it to at least that",
+            negative <= 1.01 * problem.weak_convexity,
+            f"weak_convexity is {problem.weak_convexity:g}, but the residuals, weighted by the "
+            f"slopes of the outer function, have the curvature −{negative:.3g}; raise it to at "
+            "least that size, or leave it out",
         )
+
+
+def _has_kink(case: Case) -> bool:
+    return case.ask(may_have_kink) and bool(case.run(has_kink))
 
 
 def _probe(problem: Problem, stream: Any) -> Any:
     start = problem.initial(jax.random.key(0))
     size = jnp.maximum(trees.norm(start), 1)
-    table = stream.law(start)
-    moves = reads(stream.law, start)
-    law = stream.law if moves else lambda params: table
+    law, moves = tabulated(stream.law, start), reads(stream.law, start)
     has_f = problem._has("objective") or (problem._has("loss") and not moves)
 
     def gradient(sample: PyTree) -> PyTree:
@@ -228,19 +258,9 @@ def _probe(problem: Problem, stream: Any) -> Any:
         if has_f and (problem._has("objective") or problem._has("gradient")):
             rise = jax.jvp(lambda p: problem.mean_loss(law, p), (a,), (direction,))[1]
             mismatch = (rise - optax.tree.vdot(slope, direction)) / trees.norm(direction)
+        return {"gradient": trees.norm(slope), "mismatch": mismatch}
 
-        def power_step(direction: PyTree, _: None) -> tuple[PyTree, Array]:
-            b = moved(a, 0.1 * size, direction)
-            change = jax.tree.map(jnp.subtract, problem.mean_gradient(law, b), slope)
-            gap = trees.norm(jax.tree.map(jnp.subtract, a, b))
-            nearest = 0.01 * size  # closer points differ mostly by rounding
-            noise = 16 * jnp.finfo(gap.dtype).eps * trees.norm(slope)
-            return change, jnp.where(gap > nearest, (trees.norm(change) - noise) / gap, -jnp.inf)
-
-        curvature = jax.lax.scan(power_step, direction, length=8)[1].max()
-        return {"gradient": trees.norm(slope), "mismatch": mismatch, "curvature": curvature}
-
-    repeated = both_ways(gradient, jax.tree.map(lambda x: x[:8], table[0]))
+    repeated = both_ways(gradient, jax.tree.map(lambda x: x[:8], law(start)[0]))
     radii = np.concatenate([[0], np.geomspace(0.1, 4, 32)])
     rows = radii, *(random_like(seed, start, len(radii)) for seed in (0, 1))
     found = jax.lax.map(lambda row: at(*row), rows)

@@ -239,6 +239,32 @@ def test_broken_problems_are_told_what_to_mend(options, message):
         check_problem(dj.Problem(**({"loss": bowl, "init": np.ones(4)} | options)), dj.IID(VALUES))
 
 
+SPIKE = np.append(np.ones(499), 1.3)
+STEEP = {  # a loss, its start, its set and its true smoothness
+    "a narrow valley": (lambda w, x: jnp.logaddexp(0, 80 * (w - 0.37)), 0.0, None, 1600),
+    "one coordinate of 500": (lambda w, x: SPIKE @ w**2 / 2, np.ones(500), None, 1.3),
+}
+
+
+@pytest.mark.parametrize("name", STEEP)
+@pytest.mark.slow
+def test_a_smoothness_a_tenth_too_small_is_caught_and_the_true_one_passes(name):
+    *parts, true = STEEP[name]
+    check_problem(dj.Problem(*parts, smoothness=true), dj.IID([1.0]))
+    with pytest.raises(AssertionError, match="raise it to at least"):
+        check_problem(dj.Problem(*parts, smoothness=0.9 * true), dj.IID([1.0]))
+
+
+@pytest.mark.slow
+def test_a_kink_is_told_apart_from_a_steep_loss():
+    stream = dj.IID([1.0, 2.0])
+    with pytest.raises(AssertionError, match="has a kink.*Composite"):
+        check_problem(dj.Problem(lambda w, x: jnp.abs(w - x), 0.0, smoothness=1e9), stream)
+    check_problem(dj.problems.Composite(lambda w, x: w**2 - x, 0.5, weak_convexity=2), stream)
+    with pytest.raises(AssertionError, match="weak_convexity is 1.5.*−2"):
+        check_problem(dj.problems.Composite(lambda w, x: w**2 - x, 0.5, weak_convexity=1.5), stream)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -265,7 +291,7 @@ def test_every_combination_of_axes_is_checked():
 
 @pytest.mark.slow
 def test_a_check_that_could_not_look_says_so():
-    tiny = dj.Problem(lambda w, x: 50 * (w - x) ** 2, 0.0, dj.Box(0, 1e-3), smoothness=1.0)
+    tiny = dj.Problem(lambda w, x: 50 * (w - x) ** 2, 1.0, dj.Box(1, 1 + 1e-6), smoothness=1.0)
     with pytest.warns(dj.base.DepjaxWarning, match="smoothness could not be checked"):
         check_problem(tiny, dj.IID([1.0]))
     with pytest.raises(ValueError, match="law could not be checked"):
