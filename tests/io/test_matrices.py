@@ -27,6 +27,7 @@ TABLES = {
     "quoted": rows('"{}","{}","{}"'),
     "header": "a,b,c\n" + rows("{}, {}, {}"),
     "two headers": "a,b,c\n°C,mm,%\n" + rows("{},{},{}"),
+    "three headers": "a,b,c\nrain,sun,wind\nmm,h,kph\n" + rows("{},{},{}"),
     "units": "a,b,c\n°C,-,-\n" + rows("{},{},{}"),
     "title and footer": "Rain 2020\n\na,b,c\n" + rows("{},{},{}") + "\nSource: office 12\n",
     "padded by a spreadsheet": "Rain,,,\n,,,\na,b,c,\n" + rows("{},{},{},") + ",,,\n",
