@@ -1,6 +1,6 @@
-"""Three sweeps on a user's own loss and data, each written with depjax and as a careful script.
+"""Three sweeps on a user's own loss and data, each with depjax, as a careful script and in C.
 
-Both run projected SGD with steps c/√t on the box ±1.5 under four refresh chains, in float32, and
+All run projected SGD with steps c/√t on the box ±1.5 under four refresh chains, in float32, and
 take the gradient mapping at 41 checkpoints. Run as a script, this is one fresh process:
 
     python experiments/workloads.py logistic depjax
@@ -158,15 +158,60 @@ def as_script(work: Workload) -> Callable[[], np.ndarray]:
     return lambda: np.asarray(grid(work.data))
 
 
+def in_c(work: Workload, name: str) -> Callable[[], np.ndarray]:
+    """The same from `limit.c`, with a thread for each core. It needs gcc."""
+    import concurrent.futures
+    import ctypes
+    import subprocess
+    import tempfile
+
+    def floats(array: Any, padding: int = 0) -> np.ndarray:
+        return np.pad(np.ravel(array).astype(np.float32), (0, padding))
+
+    x, y = work.data if isinstance(work.data, tuple) else (work.data, work.data[:, 0])
+    leaves = [work.init[k] for k in ("b1", "w1", "w2", "b2")] if name == "network" else [work.init]
+    init = np.concatenate(list(map(floats, leaves)))
+    init = floats(init, -len(init) % 16 if name == "network" else 0)
+    sizes = {"D": x.shape[1], "P": len(init), "M": len(RELAXATION_TIMES), "C": work.constants}
+    flags = (
+        "-Ofast -march=native -mprefer-vector-width=512 -fopenmp-simd -funroll-loops -shared -fPIC"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        macros = [f"-D{name}", *(f"-D{key}={size}" for key, size in sizes.items())]
+        files = [str(Path(__file__).with_name("limit.c")), "-o", f"{folder}/limit.so"]
+        subprocess.run(["gcc", *flags.split(), *macros, *files, "-lm"], check=True)
+        library = ctypes.CDLL(f"{folder}/limit.so")
+    data = [init.ctypes, floats(x, 64 * x.shape[1]).ctypes, floats(y, 64).ctypes, len(x)]
+    grid = [floats(RELAXATION_TIMES).ctypes, floats(work.rates).ctypes]
+    stops = [work.checkpoints.astype(np.int32).ctypes, len(work.checkpoints)]
+    gamma = ctypes.c_float(1 / (2 * work.smoothness))
+
+    def one(seed: int) -> np.ndarray:
+        out = np.empty((sizes["M"], sizes["C"], len(work.checkpoints)), np.float32)
+        library.run(seed, *data, *grid, *stops, gamma, out.ctypes)
+        return out
+
+    def run() -> np.ndarray:
+        with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return np.stack(list(pool.map(one, range(work.seeds))))
+
+    return run
+
+
 def main(name: str, program: str) -> None:
-    """`program` is "script", "depjax", or "moreau" for depjax with `MoreauGradient`."""
+    """`program` is "script", "c", "depjax", or "moreau" for depjax with `MoreauGradient`."""
     work = WORKLOADS[name]()
-    measure = "MoreauGradient" if program == "moreau" else "GradientMapping"
-    run = as_script(work) if program == "script" else with_depjax(work, measure)
-    early, ended = run()[..., :10], time.time()
+    if program == "script":
+        run = as_script(work)
+    elif program == "c":
+        run = in_c(work, name)
+    else:
+        run = with_depjax(work, "MoreauGradient" if program == "moreau" else "GradientMapping")
+    readings, ended = run(), time.time()
     run()
     found = {"ended": ended, "warm": time.time() - ended, "device": jax.default_backend()}
-    print(json.dumps(found | {"early": early.ravel().tolist()}))
+    early, level = readings[..., :10].ravel().tolist(), float(np.log(readings).mean())
+    print(json.dumps(found | {"early": early, "level": level}))
 
 
 if __name__ == "__main__":
