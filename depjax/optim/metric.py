@@ -53,7 +53,7 @@ class ObservedUpdate:
             return replayed(update, _without_branches, *arguments)
 
         traced, (_, after) = jax.make_jaxpr(flat, return_shape=True)(gradient, state, params)
-        if jax.tree.structure(after) != jax.tree.structure(state):
+        if len({jax.tree.structure(after), jax.tree.structure(state)}) > 1:
             raise ValueError(
                 "this optimizer's state changes its structure in the first step, so its steps "
                 "cannot be followed; in init, start each part from optax.tree.zeros_like(params)"
