@@ -1,74 +1,178 @@
 """Which method leads Figure 1, over the settings that the paper leaves open and wider ranges."""
 
 import dataclasses
+import re
+import time
 import warnings
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jaxtyping import Array, ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch, Rectangle
 
 from depjax import analysis, plots
-from depjax.base import DepjaxWarning
+from depjax.base import DepjaxWarning, Method
+from depjax.base.axis import cells, find_axes
 from depjax.base.progress import progress_bar
+from depjax.config import Config
 from depjax.experiments.common import load, run_script, save_numbers
 from depjax.experiments.networks import output_name, save_network_figure
+from depjax.methods import SMM
+from depjax.problems import DictionaryLearning
+from depjax.streams import sample
 
 WIDE, ADAGRAD = "wide", "AdaGrad"
 KEY = "Capital: below each other method, by paired 95% intervals. Pale: only the least mean."
 DOT = " Dot: some c is on an edge of its wide range."
+NETWORK = "stream.stream.chain.graph.names"
+TIMED_RUNS = 5
+
+
+class RoughCoding(DictionaryLearning):
+    """A step codes by a few projected gradient steps from h = 0. Measures still code exactly."""
+
+    steps: np.ndarray
+
+    def __init__(self, steps: int, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.steps = np.asarray(steps, np.int32)  # an array, so that all counts share one program
+
+    def training_codes(self, params: ArrayLike, rows: ArrayLike) -> Array:
+        atoms = jnp.asarray(params)
+        gram, target = atoms.T @ atoms, jnp.atleast_2d(rows) @ atoms - self.coder.l1 / 2
+        curvature = jnp.maximum(gram.sum(axis=1).max(), 1e-12)  # bounds the largest eigenvalue
+
+        def descend(_: Array, codes: Array) -> Array:
+            return jnp.maximum(codes + (target - codes @ gram) / curvature, 0)
+
+        return jax.lax.fori_loop(0, self.steps, descend, jnp.zeros_like(target))
+
+
+class DampedSMM(SMM):
+    """SMM with a proximal term in its surrogate, which makes an atom's step 1/(A_jj + 1)."""
+
+    def _step_sizes(self, usage: Array) -> Array:
+        return 1 / (usage + 1)
 
 
 def main(out: Path, quick: bool = False) -> None:
     settings = load("figure1_settings", quick).figure
-    errors, networks = run_readings(settings["readings"], quick)
+    readings, repeats = {}, {}
+    for reading, *changes in settings["readings"]:
+        readings[reading], repeats[reading] = changes, []
+        for name in settings["sparser"] if reading in settings["on_all_networks"] else []:
+            repeats[reading].append(f"{reading}, on {name}")
+            readings[repeats[reading][-1]] = [*changes, f'{NETWORK}=["{name}"]']
+    errors, networks = run_readings(readings, quick)
     verdicts = judge(errors, settings)
-    name, found = output_name("figure1_settings", networks), answer(verdicts, settings["sparser"])
+    name, found = output_name("figure1_settings", networks), answer(verdicts, repeats)
     if name != "figure1_settings":
         found = f"Generated networks stand in for those named. {found}"
-    save_numbers(out, name, found, table(verdicts, list(errors)))
+    save_numbers(out, name, found, adagrad_table(verdicts, repeats), table(verdicts, list(errors)))
     draw(verdicts, list(errors), found, out, networks)
 
 
 def run_readings(
-    readings: list[list[str]], quick: bool
+    readings: dict[str, list[str]], quick: bool
 ) -> tuple[dict[str, xr.DataArray], set[str]]:
     """Each method's errors over all readings, and the networks that were used.
 
-    A method that a reading does not touch keeps its errors from the first reading.
+    A method runs once for each set of changes that touch it.
     """
+    known: dict[tuple[str, ...], xr.DataArray] = {}
     errors: dict[str, list[xr.DataArray]] = {}
     networks = set()
     with progress_bar("figure1_settings", len(readings), show=True) as advance:
-        for reading, *changes in readings:
+        for reading, changes in readings.items():
             config = load("figure1_settings", quick, changes)
-            methods = {
-                label: method
-                for label, method in config.methods.items()
-                if label not in errors or any(touches(change, label) for change in changes)
+            keys = {
+                label: (label, *(change for change in changes if touches(change, label)))
+                for label in config.methods
             }
-            results = analysis.by_method(
-                dataclasses.replace(config, methods=methods).run(progress=False)
-            )
-            for label in config.methods:
-                if label in results:
-                    networks.add(results[label]["network"].item())
-                    error = (
-                        results[label]["error"].squeeze("network", drop=True).expand_dims("reading")
-                    )
-                else:
-                    error = errors[label][0]
-                errors.setdefault(label, []).append(error.assign_coords(reading=[reading]))
+            new = {label: config.methods[label] for label in keys if keys[label] not in known}
+            if new:
+                for label, error in run(dataclasses.replace(config, methods=new)).items():
+                    networks.add(error["network"].item())
+                    known[keys[label]] = error.squeeze("network", drop=True)
+            for label, key in keys.items():
+                errors.setdefault(label, []).append(known[key].expand_dims(reading=[reading]))
             advance(1)
     return {label: xr.concat(each, "reading") for label, each in errors.items()}, networks
+
+
+def run(config: Config) -> dict[str, xr.DataArray]:
+    """Each method's error at each horizon, which counts subgraphs unless the reading is timed."""
+    results = analysis.by_method(config.run(progress=False))
+    errors = {label: runs["error"] for label, runs in results.items()}
+    if "timed_horizons" not in config.figure:
+        return errors
+    return at_equal_times(errors, step_seconds(config), config.figure["timed_horizons"])
 
 
 def touches(change: str, label: str) -> bool:
     """Whether a change, written as for `--set`, can alter the runs of the method `label`."""
     return not change.startswith("methods.") or label in change
+
+
+def step_seconds(config: Config) -> dict[str, xr.DataArray]:
+    """The CPU time of one step of each method, for each λ and c, in runs that are not batched."""
+    keys = jax.random.split(jax.random.key(0), TIMED_RUNS)
+    (stream,) = cells(config.stream)
+    rows = jnp.stack([sample(stream, key, config.samples) for key in keys])
+
+    def seconds(problem: DictionaryLearning, method: Method) -> float:
+        traced = jax.tree.map(lambda x: np.float32(x) if type(x) is float else x, (problem, method))
+        began = time.process_time()
+        last_atoms(*traced, keys, rows).block_until_ready()
+        return (time.process_time() - began) / (TIMED_RUNS * config.samples)
+
+    found = {}
+    for label, method in config.methods.items():
+        axes = find_axes(config.problem) | find_axes(method)
+        coords = {name: list(axis.labels) for name, axis in axes.items()}
+        least = [
+            min(seconds(problem, one), seconds(problem, one))
+            for problem in cells(config.problem)
+            for one in cells(method)
+        ]
+        found[label] = xr.DataArray(np.reshape(least, list(map(len, axes.values()))), coords)
+    return found
+
+
+@eqx.filter_jit
+def last_atoms(problem: DictionaryLearning, method: Method, keys: Array, rows: Array) -> Array:
+    """One run after another, each with its own key and its own rows."""
+
+    def one_run(key: Array, samples: Array) -> Array:
+        def step(carry: tuple[Array, Any], row: Array) -> tuple[tuple[Array, Any], None]:
+            return method.step(problem, key, *carry, row), None
+
+        atoms = problem.initial(key)
+        return jax.lax.scan(step, (atoms, method.init(problem, atoms, samples[0])), samples)[0][0]
+
+    return jax.lax.map(lambda pair: one_run(*pair), (keys, rows))
+
+
+def at_equal_times(
+    errors: dict[str, xr.DataArray], seconds: dict[str, xr.DataArray], horizons: list[int]
+) -> dict[str, xr.DataArray]:
+    """Each method's error after the time that PSGD typically needs for each of the `horizons`.
+
+    A run that has used all its subgraphs by then keeps its last error.
+    """
+    budgets = xr.DataArray(horizons, {"horizon": horizons}) * seconds["PSGD"].median("c")
+    found = {}
+    for label, error in errors.items():
+        used = (budgets / seconds[label]).clip(max=error["samples"].max().item())
+        found[label] = error.interp(samples=used).drop_vars("samples").rename(horizon="samples")
+    return found
 
 
 def judge(errors: dict[str, xr.DataArray], settings: dict[str, Any]) -> xr.Dataset:
@@ -120,30 +224,46 @@ def leaders(runs: dict[str, xr.Dataset]) -> xr.Dataset:
     )
 
 
-def answer(verdicts: xr.Dataset, sparser: list[str]) -> str:
-    """Where AdaGrad leads on Caltech36, and how often it does not on the `sparser` networks too.
+def adagrad_leads(verdicts: xr.Dataset, repeats: dict[str, list[str]]) -> xr.Dataset:
+    """Where AdaGrad `leads` on Caltech36, and where it does so on that network `alone`.
 
-    Those are readings, which differ from the first reading only in their network.
+    `repeats` maps each reading on Caltech36 to the readings that repeat it on the sparser networks.
     """
     leads = verdicts["resolved"] & (verdicts["leader"] == ADAGRAD)
-    caltech = leads.drop_sel(reading=sparser)
-    text = f"On Caltech36, AdaGrad leads in {caltech.sum().item()} of {caltech.size} cells"
-    if caltech.any():
-        scales, l1s, horizons = (
-            [x for x in caltech[dim].values.tolist() if caltech.sel({dim: x}).any()]
-            for dim in ("scale", "l1", "horizon")
+    alone = [
+        leads.sel(reading=[reading]) & ~leads.sel(reading=others).any("reading") & bool(others)
+        for reading, others in repeats.items()
+    ]
+    caltech = leads.sel(reading=list(repeats))
+    return xr.Dataset({"leads": caltech, "alone": xr.concat(alone, "reading")})
+
+
+def answer(verdicts: xr.Dataset, repeats: dict[str, list[str]]) -> str:
+    """How often AdaGrad leads on Caltech36, and how often it leads there alone, as published."""
+    found = adagrad_leads(verdicts, repeats)
+    leads, wide = found["leads"], found["leads"].sel(scale=WIDE)
+    text = (
+        f"On Caltech36, AdaGrad leads in {leads.sum().item()} of {leads.size} cells, and with wide "
+        f"ranges in {wide.sum().item()} of {wide.size}."
+    )
+    if repeated := [reading for reading, others in repeats.items() if others]:
+        alone = found["alone"].sel(reading=repeated)
+        text += (
+            " Where all three networks ran, it leads on Caltech36 alone, as published, in "
+            f"{alone.sum().item()} of {alone.size}."
         )
-        places = [
-            " or ".join("wide ranges" if x == WIDE else f"loss ×{x}" for x in scales),
-            " or ".join(f"λ = {x:g}" for x in l1s),
-            " or ".join(map(str, horizons)) + " subgraphs",
-        ]
-        text += f", all at {', '.join(places)}"
-    if sparser:
-        alone = leads.isel(reading=0) & ~leads.sel(reading=sparser).any("reading")
-        count = f"{alone.sum().item()} of {alone.size}"
-        text += f". In the top row it leads on that network alone, as published, in {count}"
-    return text + "."
+    return text
+
+
+def adagrad_table(verdicts: xr.Dataset, repeats: dict[str, list[str]]) -> analysis.Table:
+    found, rows = adagrad_leads(verdicts, repeats), []
+    for reading, others in repeats.items():
+        leads, alone = (found[name].sel(reading=reading) for name in ("leads", "alone"))
+        parts = [leads.drop_sel(scale=WIDE), leads.sel(scale=WIDE), alone]
+        texts = [f"{part.sum().item()} of {part.size}" for part in parts]
+        rows.append([reading, *texts[:2], texts[2] if others else "not run"])
+    columns = ["Reading", "Paper's ranges", "Wide ranges", "On Caltech36 alone"]
+    return analysis.Table(columns, rows, "Cells in which AdaGrad leads on Caltech36")
 
 
 def table(verdicts: xr.Dataset, methods: list[str]) -> analysis.Table:
@@ -164,7 +284,7 @@ def draw(
 ) -> None:
     colors = {label: plots.method_style(label)["color"] for label in methods}
     with plots.style():
-        size = (3.7 * verdicts.sizes["l1"] + 1.2, 0.27 * verdicts.sizes["reading"] + 2.4)
+        size = (3.7 * verdicts.sizes["l1"] + 1.8, 0.27 * verdicts.sizes["reading"] + 2.4)
         figure, axes = plots.subplots(1, verdicts.sizes["l1"], size, sharey=True, squeeze=False)
         for ax, l1 in zip(axes.flat, verdicts["l1"].values, strict=True):
             draw_map(ax, verdicts.sel(l1=l1), colors)
@@ -197,7 +317,8 @@ def draw_map(ax: Axes, verdicts: xr.Dataset, colors: dict[str, str]) -> None:
             ax.plot(x + 0.3, y - 0.3, "k.", markersize=3)
     ax.set(xlim=(-0.6, places.max() + 0.6), ylim=(len(readings) - 0.4, -0.6), xlabel="subgraphs")
     ax.set_xticks(places.ravel(), np.tile(horizons, len(scales)), size=7)
-    ax.set_yticks(range(len(readings)), readings)
+    labels = [re.sub(r".*, on ", "the same on ", reading) for reading in readings]
+    ax.set_yticks(range(len(readings)), labels)
     top = ax.secondary_xaxis("top")
     names = ["wide\nranges" if name == WIDE else f"paper's,\nloss ×{name}" for name in scales]
     top.set_xticks(places.mean(axis=1), names)

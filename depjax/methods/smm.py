@@ -98,7 +98,7 @@ class SMM(Method):
         params = jax.lax.cond(
             dead.any(), lambda: problem.revive(params, rows, codes, dead)[0], lambda: params
         )
-        rates = jnp.where(used, 1 / usage, 0)
+        rates = jnp.where(used, self._step_sizes(usage), 0)
 
         def update_atom(j: Array, atoms: Array) -> Array:  # atoms are rows here, for locality
             moved = atoms[j] + rates[j] * (b[j] - a[j] @ atoms)
@@ -106,3 +106,7 @@ class SMM(Method):
 
         params = jax.lax.fori_loop(0, problem.rank, update_atom, params.T).T
         return params, SMMState(a, b, weight, count)
+
+    def _step_sizes(self, usage: Array) -> Array:
+        """The step of each atom, given the diagonal of A."""
+        return 1 / usage

@@ -1,9 +1,20 @@
 """The verdicts of the map of Figure 1's settings, on errors whose order is known."""
 
+import jax
 import numpy as np
+import pytest
+import scipy.optimize
 import xarray as xr
 
-from depjax.experiments.figure1_settings import answer, judge, table, touches
+from depjax.experiments.figure1_settings import (
+    DampedSMM,
+    RoughCoding,
+    answer,
+    at_equal_times,
+    judge,
+    table,
+    touches,
+)
 
 SETTINGS = {
     "tuning_seeds": 2,
@@ -59,9 +70,9 @@ def test_the_published_order_needs_a_lead_that_the_sparser_networks_lack():
         adagrad = xr.concat([errors([0.3] * 4), errors([sparse] * 4)], "reading")
         both = {"AdaGrad": adagrad, "PSGD": errors([0.4, 0.2, 0.1, 0.5]) + 0 * adagrad}
         verdicts = judge(both, SETTINGS).assign_coords(reading=["dense", "sparse"])
-        return answer(verdicts.expand_dims(l1=[0.0]), ["sparse"])
+        return answer(verdicts.expand_dims(l1=[0.0]), {"dense": ["sparse"]})
 
-    assert "1 of 3 cells, all at loss ×1/4, λ = 0, 100 subgraphs." in found(0.3)
+    assert "1 of 3 cells, and with wide ranges in 0 of 1." in found(0.3)
     assert found(0.3).endswith("as published, in 0 of 3.")
     assert found(0.4).endswith("as published, in 1 of 3.")
 
@@ -70,3 +81,31 @@ def test_a_change_to_one_method_leaves_the_others_alone():
     assert touches('methods."Heavy ball".beta=0.1', "Heavy ball")
     assert not touches('methods."Heavy ball".beta=0.1', "PSGD")
     assert touches("problem.rank=3", "PSGD")
+
+
+def test_a_slower_method_is_read_earlier_and_a_faster_one_stops_at_the_last_subgraph():
+    falling = xr.DataArray([1.0, 0.5, 0.0], {"samples": [0, 50, 100]})
+    seconds = {"PSGD": xr.DataArray([0.5, 1, 2], {"c": [1, 2, 3]}), "SMM": xr.DataArray(4.0)}
+    curves = {"PSGD": falling.expand_dims(c=[1, 2, 3]), "SMM": falling}
+    found = at_equal_times(curves, seconds, [80])
+    np.testing.assert_allclose(found["PSGD"].sel(samples=80), [0, 0.2, 0.6], atol=1e-12)
+    assert found["SMM"].sel(samples=80).item() == pytest.approx(0.8)
+
+
+ATOMS, ROW = np.array([[0.6, 0.0], [0.8, 0.6], [0.0, 0.8]]), np.array([1.0, 1.0, 0.5])
+
+
+def test_rough_codes_start_from_a_gradient_step_and_end_at_the_exact_code():
+    def code(steps):
+        return RoughCoding(steps, features=3, rank=2).training_codes(ATOMS, ROW)[0]
+
+    np.testing.assert_allclose(code(1), ROW @ ATOMS / 1.48, rtol=1e-6)
+    np.testing.assert_allclose(code(100), scipy.optimize.nnls(ATOMS, ROW)[0], rtol=1e-5)
+
+
+def test_damped_smm_divides_by_one_more_than_the_usage():
+    problem, method, atom = RoughCoding(1, features=3, rank=1), DampedSMM(), ATOMS[:, 0]
+    start = np.float32(atom[:, None])
+    found, _ = jax.jit(method.step)(problem, None, start, method.init(problem, start, ROW), ROW)
+    moved = atom + 1.4 * (ROW - 1.4 * atom) / (1.4**2 + 1)  # the code is 1.4
+    np.testing.assert_allclose(found[:, 0], moved / np.linalg.norm(moved), rtol=1e-5)
