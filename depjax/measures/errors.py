@@ -1,7 +1,5 @@
 """How far a point is from a known solution."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -168,7 +166,7 @@ def _as_point(point: PyTree) -> PyTree:
     return jax.tree.map(lambda x: None if callable(x) else real("solution", x, array=True), point)
 
 
-def _solution(measure: Any, problem: Problem, params: PyTree) -> PyTree:
+def _solution(measure: Distance | ObjectiveGap, problem: Problem, params: PyTree) -> PyTree:
     """The measure's solution, or else the problem's, in the structure and dtypes of `params`."""
     solution = measure.solution
     if solution is None:

@@ -5,17 +5,17 @@
 """
 
 import functools
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
-from depjax.base import Stream, trees
+from depjax.base import Axis, Stream, trees
 from depjax.base.checks import integer, real
-from depjax.base.measures import Maximize, OutputRule, Reading, Run
+from depjax.base.measures import Maximize, MeasureLike, OutputRule, Reading, Run
 from depjax.measures.scales import Stepped
 from depjax.problems import Problem
 from depjax.streams.sampling import as_block_stream, chunk_noise, over_steps
@@ -40,7 +40,7 @@ class Draw(NamedTuple):
         zero = jnp.zeros((), jnp.result_type(jnp.float32, *jax.tree.leaves(point)))
         return cls(point, zero, zero, zero)
 
-    def offer(self, point: PyTree, weight: Any, uniform: Any) -> "Draw":
+    def offer(self, point: PyTree, weight: ArrayLike, uniform: ArrayLike) -> "Draw":
         """Account for one more point."""
         total, carried = trees.add_exactly(self.total, self.carried, weight)
         taken = total > self.threshold
@@ -70,7 +70,7 @@ class RandomIterate(OutputRule):
     chooses = draws = stratifies = True
     suffix = "random iterate"
 
-    def _accept(self, measure: Any) -> Any:
+    def _accept(self, measure: MeasureLike) -> MeasureLike:
         if isinstance(measure, OutputRule) and measure.has(PostProcessed):
             raise TypeError(
                 "post-processing acts on one point, with a batch sized for the whole run; write "
@@ -186,14 +186,18 @@ class PostProcessed(OutputRule, Stepped):
         1000
     """
 
-    batch_size: Any = eqx.field(static=True)
-    factor: Any = eqx.field(static=True)
-    step: Any
+    batch_size: int | None = eqx.field(static=True)
+    factor: float = eqx.field(static=True)
+    step: float | None
 
     suffix = "post-processed"
 
     def __init__(
-        self, measure: Any, batch_size: Any = None, factor: Any = 10.0, step: Any = None
+        self,
+        measure: MeasureLike,
+        batch_size: int | Axis | None = None,
+        factor: float | Axis = 10.0,
+        step: float | Axis | None = None,
     ) -> None:
         super().__init__(measure)
         if batch_size is not None:
@@ -202,7 +206,7 @@ class PostProcessed(OutputRule, Stepped):
         self.factor = real("factor", factor, above=0, at_most=10**4)
         self.step = None if step is None else real("step", step, above=0)
 
-    def _accept(self, measure: Any) -> Any:
+    def _accept(self, measure: MeasureLike) -> MeasureLike:
         if isinstance(measure, OutputRule) and not (measure.chooses or type(measure) is Maximize):
             raise TypeError(f"PostProcessed takes a plain measure, not {type(measure).__name__}")
         return super()._accept(measure)

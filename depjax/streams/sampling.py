@@ -94,8 +94,8 @@ def over_whole_chunks(
     step: Callable[[PyTree, PyTree], PyTree],
     noise: PyTree,
     carry: PyTree,
-    first: ArrayLike,
-    last: ArrayLike,
+    first: Array | int,
+    last: Array | int,
 ) -> PyTree:
     """`over_rows` for an accelerator, which runs a loop of fixed length without asking the host.
 

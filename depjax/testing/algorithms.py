@@ -167,7 +167,9 @@ def check_method(
             raise TypeError("this problem has no states to draw from; give a stream as well")
         stream = Refresh(states, relaxation_time=2)
     for one, own, source in variants((method, problem, stream)):
-        _check_method(one, own, _with_agents(source, one) if is_default else source)
+        if is_default:
+            source = _with_agents(source, one)
+        _check_method(one, own, source)
 
 
 def _with_agents(stream: StreamLike, method: Method) -> StreamLike:

@@ -1,7 +1,7 @@
 """The contracts of a set or penalty and of a problem."""
 
 import contextlib
-from typing import Any
+from typing import Any, cast
 
 import chex
 import jax
@@ -11,8 +11,9 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from depjax.base import Regularizer, Set, trees
+from depjax.base import Axis, Params, Regularizer, Sample, Set, Stream, trees
 from depjax.base.checks import real, warn
+from depjax.base.protocols import RegularizerLike, StreamLike, StreamWithLaw
 from depjax.base.tracing import reads
 from depjax.measures.curvature import survey
 from depjax.measures.kinks import has_kink, kink_message, may_have_kink
@@ -37,17 +38,21 @@ from depjax.testing.steepness import steepest_slope
 _POINTS = 128
 
 
-def check_regularizer(regularizer: Any, params: PyTree = None, *, tolerance: float = 1e-4) -> None:
-    """Check a set or a penalty at 128 points x, from 0 to about 100 in size, with steps γ.
+def check_regularizer(
+    regularizer: RegularizerLike | Axis, params: Params = None, *, tolerance: float = 1e-4
+) -> None:
+    """Check that a set or a penalty works in a sweep, and that its prox is right.
 
-    It must run under `jit` and `vmap` with its floats traced, and keep shapes and dtypes. Each
-    y = prox(x, γ) must be finite, have r(y) < ∞, and be optimal against every other such point z:
+    The regularizer must run under `jit` and `vmap` with its floats traced, and keep shapes and
+    dtypes. The check computes y = prox(x, γ) at 128 points x, whose sizes range from 0 to about
+    100. Each y must be finite and have r(y) < ∞. It must also be optimal against each of the other
+    results z:
 
         r(z) ≥ r(y) + ⟨x − y, z − y⟩/γ.
 
-    That fails for a wrong prox and for a set or penalty that is not convex, and it implies that
-    the prox is nonexpansive. `distance`, if present, must vanish at y for the gradient (y − x)/γ.
-    `weighted_prox`, if you wrote one, must agree with `prox` for unequal steps.
+    This inequality fails for a wrong prox, and for a set or penalty that is not convex. If you
+    wrote `distance`, it must be 0 at y for the gradient (y − x)/γ. If you wrote `weighted_prox`, it
+    must agree with the weighted prox that depjax computes from your `prox`.
 
     Args:
         regularizer: A `Set` or a `Regularizer`, or any object with `project`, or with `prox` and
@@ -56,7 +61,7 @@ def check_regularizer(regularizer: Any, params: PyTree = None, *, tolerance: flo
         tolerance: The error allowed in y, relative to the size of x. Raise it for an inexact prox.
 
     Raises:
-        AssertionError: With what to mend.
+        AssertionError: A rule is broken. The message says what to change.
 
     Examples:
         >>> import depjax as dj
@@ -68,13 +73,13 @@ def check_regularizer(regularizer: Any, params: PyTree = None, *, tolerance: flo
         _check_regularizer(as_regularizer(cell), params, tolerance)
 
 
-def _check_regularizer(regularizer: Any, params: PyTree, tolerance: float) -> None:
+def _check_regularizer(regularizer: Any, params: Params, tolerance: float) -> None:
     name = "project" if isinstance(regularizer, Set) else "prox"
     size, rng = sum(map(np.size, jax.tree.leaves(params))), np.random.default_rng(0)
     x = rng.standard_normal((_POINTS, size)) * np.geomspace(0.01, 100, _POINTS)[:, None]
     x[0], steps = 0, rng.choice([0.1, 1.0, 3.0], _POINTS)
 
-    def trial(regularizer: Any, params: PyTree, x: Array, steps: Array) -> Any:
+    def trial(regularizer: Any, params: Params, x: Array, steps: Array) -> PyTree:
         flat, unravel = ravel_pytree(params)
 
         def at(row: Array, step: Array) -> tuple[Array, Array, Array]:
@@ -126,12 +131,12 @@ def _check_regularizer(regularizer: Any, params: PyTree, tolerance: float) -> No
 
 
 def _check_weighted_prox(
-    regularizer: Regularizer, params: PyTree, y: np.ndarray, slopes: np.ndarray, allowed: np.ndarray
+    regularizer: Regularizer, params: Params, y: np.ndarray, slopes: np.ndarray, allowed: np.ndarray
 ) -> None:
     """Each slope is a subgradient at its y, so y is the weighted prox of y + steps·slope."""
     steps = np.random.default_rng(1).choice([0.3, 1.0, 3.0], y.shape)
 
-    def trial(regularizer: Regularizer, params: PyTree, x: Array, steps: Array) -> Array:
+    def trial(regularizer: Regularizer, params: Params, x: Array, steps: Array) -> Array:
         flat, unravel = ravel_pytree(params)
 
         def at(row: Array, step: Array) -> Array:
@@ -147,7 +152,7 @@ def _check_weighted_prox(
     )
 
 
-def check_problem(problem: Problem, stream: Any = None) -> None:
+def check_problem(problem: Problem, stream: StreamLike | Axis | None = None) -> None:
     """Check a problem at its start and at 32 random points of its set.
 
     The gradient must run under `jit` and `vmap` with the problem's floats traced, be finite, and
@@ -164,7 +169,7 @@ def check_problem(problem: Problem, stream: Any = None) -> None:
         stream: The stream whose law defines f. By default, uniform on the problem's `states`.
 
     Raises:
-        AssertionError: With what to mend.
+        AssertionError: A rule is broken. The message says what to change.
 
     Examples:
         >>> import depjax as dj
@@ -182,7 +187,7 @@ def check_problem(problem: Problem, stream: Any = None) -> None:
         _check_problem(one.under(source), with_law(single_samples(source)))
 
 
-def _check_problem(problem: Problem, stream: Any) -> None:
+def _check_problem(problem: Problem, stream: StreamWithLaw) -> None:
     start_value, repeated, found = compiled("the problem", _probe, problem, stream)
     expect(np.isfinite(start_value), "init is outside the regularizer's set; start inside it")
     broken = first_not_finite(found["gradient"])
@@ -199,7 +204,7 @@ def _check_problem(problem: Problem, stream: Any) -> None:
         "the mean of the gradient under the stream's law is not the derivative of f; mend the "
         "gradient, or give the objective that it descends",
     )
-    (case,) = cases(problem, stream)
+    (case,) = cases(problem, cast(Stream, stream))
     if isinstance(problem, Composite):
         _check_composite(problem, case)
     elif problem.smoothness is not None:
@@ -212,7 +217,7 @@ def _check_smoothness(problem: Problem, case: Case, slack: float) -> None:
     if steepest == -np.inf:
         warn("smoothness could not be checked: no two points of the set were far enough apart")
     expect(
-        steepest <= (1 + slack) * problem.smoothness,
+        steepest <= (1 + slack) * cast(float, problem.smoothness),
         f"smoothness is {problem.smoothness:g}, but ∇f changes by {steepest:.3g} per unit of "
         "distance between two points of the set; raise it to at least that, or leave it out, "
         "since the measures need none",
@@ -235,13 +240,13 @@ def _has_kink(case: Case) -> bool:
     return case.ask(may_have_kink) and bool(case.run(has_kink))
 
 
-def _probe(problem: Problem, stream: Any) -> Any:
+def _probe(problem: Problem, stream: StreamWithLaw) -> PyTree:
     start = problem.initial(jax.random.key(0))
     size = jnp.maximum(trees.norm(start), 1)
     law, moves = tabulated(stream.law, start), reads(stream.law, start)
     has_f = problem._has("objective") or (problem._has("loss") and not moves)
 
-    def gradient(sample: PyTree) -> PyTree:
+    def gradient(sample: Sample) -> PyTree:
         result = problem.gradient(start, sample)
         expect_like(result, start, "the gradient", "the parameters")
         return result

@@ -1,7 +1,7 @@
 """The constants that the paper's bounds are written in."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Array
 from depjax.base import Params, Stream, trees
 from depjax.base.axis import find_axes
 from depjax.base.checks import real, suggest
+from depjax.base.protocols import StreamWithLaw
 from depjax.base.tracing import reads
 from depjax.measures.envelope import smooth_envelope, typical_size
 from depjax.measures.moreau import explain_doubt
@@ -94,7 +95,8 @@ class Constants:
             )
         problem = problem.under(stream)
         names = [field.name for field in dataclasses.fields(cls)] + ["minimum"]
-        for name in known.keys() - names:
+        if unknown := known.keys() - names:
+            name = min(unknown)
             raise TypeError(f"unknown constant {name!r}{suggest(name, names)}")
 
         def look_up(name: str) -> float:
@@ -123,7 +125,7 @@ class Constants:
         return cls(**{"start_distance": distance} | values | {"gap": max(envelope - minimum, 0)})
 
 
-def refuse_axes(name: str, tree: Any) -> None:
+def refuse_axes(name: str, tree: object) -> None:
     """A bound is about one cell of a sweep."""
     if axes := find_axes(tree):
         raise ValueError(f"{name} holds the axes {list(axes)}; a bound needs one value of each")
@@ -141,7 +143,7 @@ def _envelope(
     problem: Problem, stream: Stream, params: Params, constants: Constants
 ) -> tuple[float, float]:
     """φ_{1/ρ̂}(θ) and ‖θ̂ − θ‖."""
-    found = _evaluate(problem, stream, params, constants.rho_hat)
+    found = _evaluate(problem, cast(StreamWithLaw, stream), params, constants.rho_hat)
     inside, value, distance, slope, doubt = map(float, found)
     if not np.isfinite(inside):
         raise ValueError("the bounds need a start inside the problem's set; project init onto it")
@@ -160,7 +162,7 @@ def _envelope(
 
 @eqx.filter_jit
 def _evaluate(
-    problem: Problem, stream: Stream, params: Params, rho_hat: float
+    problem: Problem, stream: StreamWithLaw, params: Params, rho_hat: float
 ) -> tuple[Array, ...]:
     """r(θ), the envelope, ‖θ̂ − θ‖, the slope of ∇f between θ and θ̂, and the solve's doubt."""
     regularizer, law = problem.regularizer, stream.law
