@@ -11,6 +11,7 @@ __all__ = [
     "DictionaryLearning",
     "LinearApproximation",
     "LogisticRegression",
+    "Moves",
     "NormalizedError",
     "PhaseRetrieval",
     "PolicyEvaluation",

@@ -7,6 +7,7 @@ from .linear import LinearApproximation as LinearApproximation
 from .logistic import LogisticRegression as LogisticRegression
 from .pca import StreamingPCA as StreamingPCA
 from .phase import PhaseRetrieval as PhaseRetrieval
+from .policy import Moves as Moves
 from .policy import PolicyEvaluation as PolicyEvaluation
 from .problem import Problem as Problem
 from .quartic import QuarticBox as QuarticBox

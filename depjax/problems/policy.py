@@ -3,16 +3,16 @@
 import contextlib
 import math
 from operator import itemgetter
-from typing import cast
+from typing import ClassVar, cast
 
 import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, sparray
 
 from depjax.base import Axis, BlockStream, Key, Law, Params, Sample, ScalarLike, trees
-from depjax.base.axis import cells
+from depjax.base.axis import cells, find_axes
 from depjax.base.checks import integer, real, require
 from depjax.problems import episodes
 from depjax.problems.bellman import MeanStep
@@ -238,13 +238,33 @@ class PolicyEvaluation(Benchmark):
 
 
 class Moves(BlockStream):
-    """The pairs (s, s′) of consecutive states of a chain."""
+    """Emit the pairs (s, s′) of consecutive states of a chain: the samples of TD.
+
+    `PolicyEvaluation.stream` is such a stream. Build others for agents that learn one value
+    function in environments of their own.
+
+    Args:
+        transition: A `MarkovChain`, or its transition matrix.
+
+    Examples:
+        >>> import jax, depjax as dj
+        >>> moves = dj.problems.Moves([[0.0, 1.0], [1.0, 0.0]])
+        >>> here, there = dj.sample(moves, jax.random.key(0), 3)
+        >>> (here + there).tolist()
+        [1, 1, 1]
+    """
 
     chain: MarkovChain
     pairs: tuple[np.ndarray, np.ndarray]
     _weights: np.ndarray
 
-    def __init__(self, chain: MarkovChain) -> None:
+    _follows_chain: ClassVar[bool] = True
+    """`Parallel` may pad the list of pairs, since only the law reads it."""
+
+    def __init__(self, transition: MarkovChain | npt.ArrayLike | sparray) -> None:
+        if find_axes(transition):
+            raise TypeError("transition cannot hold an axis; make an axis of whole streams instead")
+        chain = transition if isinstance(transition, MarkovChain) else MarkovChain(transition)
         matrix = chain.matrix().tocoo()
         self.chain = chain
         self.pairs = (matrix.row.astype(np.int32), matrix.col.astype(np.int32))

@@ -1,5 +1,6 @@
 """The streams of many agents, stacked so that one `vmap` runs all those of one shape."""
 
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 
@@ -7,12 +8,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from depjax.base import Axis, Horizon, trees
 from depjax.base.axis import find_axes, placeholders, select
 from depjax.base.protocols import StreamLike
 from depjax.base.tracing import reads
+from depjax.streams.padding import padded, padding_class, without_padding
 
 _relaxation_times: dict[int, float | None] = {}
 """By the identity of a group. Each takes an eigenvalue problem an agent, and every sweep asks."""
@@ -25,11 +27,13 @@ class Group(eqx.Module):
         stream: Their common stream. A leaf in which they differ has a first axis over the agents.
         members: The position of each agent among all.
         is_stacked: For each leaf of `stream`, whether it has that axis.
+        lengths: For each such leaf, the number of rows of each agent, or None without padding.
     """
 
     stream: StreamLike
     members: np.ndarray
     is_stacked: tuple[bool, ...] = eqx.field(static=True)
+    lengths: tuple[np.ndarray | None, ...] = ()
 
     def __len__(self) -> int:
         return len(self.members)
@@ -37,14 +41,18 @@ class Group(eqx.Module):
     def map(self, function: Callable[..., PyTree], *rows: PyTree, axis: int = 0) -> PyTree:
         """`function(stream, *row)` for each agent, with the results stacked along `axis`."""
 
-        def of_agent(own: list[PyTree], *row: PyTree) -> PyTree:
-            return function(self._with(own), *row)
+        def of_agent(own: list[PyTree], length: Array | None, *row: PyTree) -> PyTree:
+            stream = self._with(own)
+            return function(stream if length is None else without_padding(stream, length), *row)
 
-        return jax.vmap(of_agent, out_axes=axis, axis_size=len(self))(self._own(), *rows)
+        lengths = next((one for one in self.lengths if one is not None), None)
+        mapped = jax.vmap(of_agent, out_axes=axis, axis_size=len(self))
+        return mapped(self._own(), lengths, *rows)
 
     def agent(self, row: int) -> StreamLike:
-        """The stream of one agent."""
-        own = [leaf[row] for leaf in self._own()]
+        """The stream of one agent, as it was given."""
+        pairs = zip(self._own(), self.lengths, strict=True)
+        own = [x[row] if rows is None else x[row, : rows[row]] for x, rows in pairs]
         return self._with([x.item() if isinstance(x, np.float64) else x for x in own])
 
     def distinct(self) -> list[StreamLike]:
@@ -56,13 +64,13 @@ class Group(eqx.Module):
 
         Agents that weigh the same rows differently do not repeat those rows.
         """
-        first = self.agent(0)
         if not any(self.is_stacked):
-            samples, weights = table_of(first)
+            samples, weights = table_of(self.stream)
             return samples, len(self) * weights
         own = [leaf[0] for leaf in self._own()]
         if not reads(lambda own: table_of(self._with(own))[0], own):
-            return table_of(first)[0], self.map(lambda one: table_of(one)[1]).sum(axis=0)
+            weights = self.map(lambda stream: table_of(stream)[1])
+            return table_of(self._with(own))[0], weights.sum(axis=0)
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), self.map(table_of))
 
     def _own(self) -> list[PyTree]:
@@ -96,7 +104,9 @@ def grouped(streams: Sequence[StreamLike]) -> tuple[Group, ...]:
     kinds: dict[Hashable, list[int]] = {}
     for position, stream in enumerate(streams):
         leaves, structure = jax.tree.flatten(stream)
-        kinds.setdefault((structure, *map(_kind_of, leaves)), []).append(position)
+        padding = padding_class(stream)
+        shapes = (_kind_of(leaf, first_axis=0 if padding is None else 1) for leaf in leaves)
+        kinds.setdefault((structure, padding, *shapes), []).append(position)
     return tuple(_group([streams[i] for i in members], members) for members in kinds.values())
 
 
@@ -113,13 +123,14 @@ def _along(axis: Axis, function: Callable[..., PyTree], arguments: Sequence[PyTr
     return axis.map(lambda _: next(found))
 
 
-def _kind_of(leaf: object) -> Hashable:
+def _kind_of(leaf: object, first_axis: int = 0) -> Hashable:
     """Equal for leaves that can be stacked. It is None for an axis whose own values cannot be."""
     if isinstance(leaf, Axis):
-        kinds = set(map(_kind_of, leaf.values))
+        kinds = {_kind_of(value, first_axis) for value in leaf.values}
         return kinds.pop() if len(kinds) == 1 and all(map(trees.is_traced, leaf.values)) else None
     if trees.is_traced(leaf):
-        return np.shape(leaf), getattr(leaf, "dtype", np.dtype(float))  # type: ignore[arg-type]
+        shape = getattr(leaf, "shape", ())
+        return len(shape), shape[first_axis:], getattr(leaf, "dtype", np.dtype(float))
     return (type(leaf), leaf) if isinstance(leaf, int | str | Horizon) else id(leaf)
 
 
@@ -129,7 +140,14 @@ def _group(streams: Sequence[StreamLike], members: Sequence[int]) -> Group:
     pairs = zip(columns, is_stacked, strict=True)
     leaves = [_stacked(*column) if stacked else column[0] for column, stacked in pairs]
     stream = jax.tree.unflatten(jax.tree.structure(streams[0]), leaves)
-    return Group(stream, np.array(members, np.int32), is_stacked)
+    lengths = tuple(map(_lengths, itertools.compress(columns, is_stacked)))
+    return Group(stream, np.array(members, np.int32), is_stacked, lengths)
+
+
+def _lengths(leaves: Sequence[PyTree]) -> np.ndarray | None:
+    """The number of rows of each leaf, or None if they agree."""
+    shapes = [np.shape(leaf.values[0] if isinstance(leaf, Axis) else leaf) for leaf in leaves]
+    return np.array([shape[0] for shape in shapes], np.int32) if len(set(shapes)) > 1 else None
 
 
 def _are_equal(a: object, b: object) -> bool:
@@ -144,4 +162,6 @@ def _are_equal(a: object, b: object) -> bool:
 def _stacked(*leaves: PyTree) -> PyTree:
     for axis in find_axes(leaves).values():
         return _along(axis, _stacked, leaves)
+    if (lengths := _lengths(leaves)) is not None:
+        leaves = tuple(padded(leaf, int(lengths.max())) for leaf in leaves)
     return (jnp if any(isinstance(leaf, jax.Array) for leaf in leaves) else np).stack(leaves)

@@ -60,8 +60,9 @@ def fine_uniform(key: Key, shape: tuple[int, ...]) -> Array:
 
 @cached()
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def uniform_index(key: Key, shape: tuple[int, ...], size: int) -> Array:
-    """Int32 draws from 0, ..., size − 1."""
+def uniform_index(key: Key, shape: tuple[int, ...], size: int, below: Array | None = None) -> Array:
+    """Int32 draws from 0, ..., size − 1, or else from below a traced number of at most `size`."""
+    limit = size if below is None else below.astype(jnp.uint32)
     if size > 2**12:  # one 32-bit word would favour some indices by more than a part in 10⁶
-        return jax.random.randint(key, shape, 0, size, jnp.int32)
-    return (random_bits(key, shape) % size).astype(jnp.int32)
+        return jax.random.randint(key, shape, 0, limit, jnp.int32)
+    return (random_bits(key, shape) % limit).astype(jnp.int32)

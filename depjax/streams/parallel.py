@@ -43,7 +43,8 @@ class Parallel(Stacked):
     server does that collects a gradient from every agent at each step.
 
     An agent's samples depend on its position and its stream, and not on the other agents. Agents
-    whose streams have arrays of the same shapes run together, under one `vmap`.
+    whose streams have arrays of the same shapes run together, under one `vmap`. So do `Refresh`
+    and `IID` with tables of any lengths, and finite chains with the same number of states.
 
     Args:
         stream: One stream, of which every agent gets an independent copy, or a list with a stream
@@ -214,9 +215,8 @@ class _PooledLaw(_Pooled):
 class _PooledQuadrature(_PooledLaw):
     def law_replicates(self, params: Params = None) -> tuple[Sample, Array]:
         """Replicate k joins that of every agent. An exact law is its own replicate."""
-        streams = (_plain(group.agent(0)) for group in self.agents.groups)
-        inexact = next(stream for stream in streams if offers(stream, "law_replicates"))
-        count = len(inexact.law_replicates(params)[1])  # type: ignore[attr-defined]
+        inexact = next(x for x in self.agents.groups if offers(_plain(x.stream), "law_replicates"))
+        count = inexact.map(lambda stream: _plain(stream).law_replicates(params))[1].shape[1]  # type: ignore[union-attr]
 
         def rows_first(stream: StreamLike) -> PyTree:
             if offers(stream, "law_replicates"):

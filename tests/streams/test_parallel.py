@@ -1,5 +1,6 @@
 """The streams of several agents: their samples, their pooled law and their refusals."""
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -49,6 +50,26 @@ def test_rows_that_the_agents_share_are_listed_once():
     chains = [dj.MarkovChain([[1 - p, p], [0.5, 0.5]], [1.0, 2.0]) for p in (0.5, 0.125)]
     np.testing.assert_allclose(Parallel(chains).law(None)[1], [0.65, 0.35], rtol=1e-6)
     assert len(Parallel(chains[0], 10**5).law(None)[1]) == 2
+
+
+def test_agents_with_tables_of_different_lengths_run_together_and_keep_their_samples(x64):
+    rng = np.random.default_rng(0)
+    tables = [dj.Refresh(1 + rng.random(rows), rows / 4) for rows in (5, 8, 6)]
+    loops = [np.diag([1.0] * stays + [0.0] * (5 - stays)) for stays in (1, 3, 2)]
+    weights = [np.roll(np.eye(5), 1, axis=1) + loop for loop in loops]
+    moves = [dj.problems.Moves(w / w.sum(axis=1, keepdims=True)) for w in weights]
+    for streams, feature in [(tables, np.log), (moves, lambda pair: np.cos(pair[0] + 3 * pair[1]))]:
+        agents = Parallel(streams)
+        assert len(agents.groups) == 1
+        assert eqx.tree_equal(agents.streams, streams, typematch=False)
+        together, alone = (
+            feature(dj.sample(one, jax.random.key(0), 64))
+            for one in (agents, Parallel(streams[2], 3))
+        )
+        np.testing.assert_array_equal(together[:, 2], alone[:, 2])
+        laws = [one.law(None) for one in (agents, *streams)]
+        pooled, *each = (np.asarray(weights) @ feature(rows) for rows, weights in laws)
+        assert pooled == pytest.approx(np.mean(each), rel=1e-12)
 
 
 def test_an_axis_inside_an_agent_stays_an_axis():
