@@ -17,7 +17,7 @@ test-slow: $(VENV)/.has-test
 	$(PYTEST) --dist loadfile -m slow --ignore tests/test_docs.py
 
 benchmarks: $(VENV)/.has-bench
-	set -e; for name in workloads edit arena sweep scale theory dictionary sampling optimizers sparse; do \
+	set -e; for name in workloads edit arena sweep scale theory dictionary sampling agents optimizers sparse; do \
 		$(BIN)/python experiments/benchmark_$$name.py; \
 	done
 

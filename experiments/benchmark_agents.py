@@ -2,8 +2,8 @@
 
     python experiments/benchmark_agents.py [--quick] [--repeats N] [speed] [growth]
 
-Each agent has a random environment of its own. Both programs run in float32, share one path of the
-chains among the step sizes, and read the distance to the solution at the same checkpoints.
+Each agent has a random environment of its own. Both programs run projected TD(0) in float32, share
+one path of the chains among the step sizes, and read the distance to the solution 20 times.
 """
 
 import argparse
@@ -22,7 +22,7 @@ import scipy.sparse
 
 import depjax as dj
 
-STATES, FEATURES, BRANCHING, DISCOUNT = 30, 8, 3, 0.9
+STATES, FEATURES, BRANCHING, DISCOUNT, RADIUS = 30, 8, 3, 0.9, 3.0
 SEEDS, RATES, STRETCH = 8, np.array([0.02, 0.05, 0.1, 0.2]), 200
 """The script draws the random numbers of `STRETCH` steps at a time."""
 
@@ -55,7 +55,7 @@ class Workload:
         streams = list(map(dj.problems.Moves, self.chains))
         self.stream = dj.streams.Parallel([streams[i % 100] for i in range(agents)])
         self.problem = dj.problems.PolicyEvaluation(
-            self.chains[0], self.rewards, self.features, DISCOUNT, radius=np.inf
+            self.chains[0], self.rewards, self.features, DISCOUNT, RADIUS
         ).under(self.stream)
         self.checkpoints = STRETCH * np.unique(np.geomspace(1, samples // STRETCH, 20).astype(int))
 
@@ -93,11 +93,9 @@ class Workload:
                 slopes = features[here] - DISCOUNT * features[there]
                 errors = jnp.sum(slopes * points, axis=1) - rewards[here]
                 direction = errors[:, None] * features[here]
-                return (
-                    points - rate * (direction + xi if corrected else direction),
-                    xi,
-                    there,
-                ), None
+                points = points - rate * (direction + xi if corrected else direction)
+                lengths = jnp.linalg.norm(points, axis=1, keepdims=True)
+                return (points * (RADIUS / jnp.maximum(lengths, RADIUS)), xi, there), None
 
             def one_round(carry: tuple, uniforms: jax.Array) -> tuple[tuple, None]:
                 (points, xi, here), _ = jax.lax.scan(step, carry, uniforms)
@@ -145,8 +143,8 @@ def speed(samples: int, repeats: int) -> None:
         ("Gossip on 200 edges, every step", (1, ring(100, 2), False)),
     ]:
         runs = [work.as_script(*settings), work.with_depjax(*settings)]
-        theirs, ours = (run().mean(axis=0) for run in runs)
-        if not np.allclose(ours, theirs, rtol=0.5):
+        theirs, ours = (run().mean(axis=(0, 2)) for run in runs)
+        if not np.allclose(ours, theirs, rtol=0.2):
             sys.exit(f"{name}: the two programs disagree:\n{ours}\n{theirs}")
         script, depjax = warm_seconds(runs, repeats)
         print(f"| {name} | {script:.2f} | {depjax:.2f} | **{script / depjax:.1f}** |", flush=True)

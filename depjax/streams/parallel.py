@@ -3,10 +3,12 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import Axis, BlockStream, Key, Law, Params, Sample, State, trees
@@ -91,12 +93,12 @@ class Parallel(Stacked):
     @property
     def law(self) -> Law:
         """The mean of the agents' laws, on single samples. It exists if every agent has a law."""
-        return self.unstacked_fully.law  # type: ignore[attr-defined]
+        return single_samples(self).law  # type: ignore[union-attr]
 
     @property
     def relaxation_time(self) -> float | None:
         """The longest of any agent, or None unless each of them has one."""
-        times = [relaxation_time(group, _plain) for group in self.groups]
+        times = [relaxation_time(group, plain) for group in self.groups]
         return None if None in times else max(times)  # type: ignore[type-var]
 
     @property
@@ -106,27 +108,22 @@ class Parallel(Stacked):
 
     @property
     def unstacked(self) -> StreamLike:
-        """A stream with the same state, which emits the sample of one agent after another."""
-        first = self.groups[0].stream
-        pooled = self.unstacked_fully
-        return Batched(pooled, first.n) if isinstance(first, Batched) else pooled
+        """`pooled`, with the reference sample and the batches that the agents' streams ask for."""
+        stream, first = self.pooled, self.groups[0].stream
+        sources = (single_samples(group.stream) for group in self.groups)
+        if asked := [source for source in sources if _is_reference(source)]:
+            size, burn_in, thin = np.max([(x.size, x.burn_in, x.thin) for x in asked], axis=0)
+            stream = Reference(stream, size, burn_in, thin, asked[0].seed)
+        return Batched(stream, first.n) if isinstance(first, Batched) else stream
 
     @property
-    def unstacked_fully(self) -> StreamLike:
-        """The same without the agents' batches."""
-        sources = [single_samples(group.stream) for group in self.groups]
-        streams, kind = list(map(_plain, sources)), _Pooled
-        if all(offers(stream, "law") for stream in streams):
-            is_inexact = any(offers(stream, "law_replicates") for stream in streams)
-            kind = _PooledQuadrature if is_inexact else _PooledLaw
-        pooled = kind(self.seen_through(_plain))
-        asked = [source for source in sources if _is_reference(source)]
-        if not asked:
-            return pooled
-        size, burn_in, thin = (
-            max(getattr(one, name) for one in asked) for name in ("size", "burn_in", "thin")
-        )
-        return Reference(pooled, size, burn_in, thin, asked[0].seed)  # type: ignore[attr-defined]
+    def pooled(self) -> BlockStream:
+        """A stream with the same state, which emits the sample of one agent after another."""
+        streams, agents = [plain(group.stream) for group in self.groups], self.seen_through(plain)
+        if not all(offers(stream, "law") for stream in streams):
+            return _Pooled(agents)
+        is_inexact = any(offers(stream, "law_replicates") for stream in streams)
+        return _PooledQuadrature(agents) if is_inexact else _PooledLaw(agents)
 
     def seen_through(self, view: View) -> "Parallel":
         """The same agents, each of which runs `view(stream)` in the place of its stream."""
@@ -207,7 +204,7 @@ class _PooledLaw(_Pooled):
         return self._table(lambda stream: stream.law(params))  # type: ignore[attr-defined]
 
     def _table(self, table_of: Callable[[StreamLike], PyTree]) -> tuple[Sample, Array]:
-        tables = [group.pooled(lambda one: table_of(_plain(one))) for group in self.agents.groups]
+        tables = [group.pooled(lambda one: table_of(plain(one))) for group in self.agents.groups]
         samples, weights = tables[0] if len(tables) == 1 else _joined(tables)
         return samples, weights / self.agents.n
 
@@ -215,8 +212,8 @@ class _PooledLaw(_Pooled):
 class _PooledQuadrature(_PooledLaw):
     def law_replicates(self, params: Params = None) -> tuple[Sample, Array]:
         """Replicate k joins that of every agent. An exact law is its own replicate."""
-        inexact = next(x for x in self.agents.groups if offers(_plain(x.stream), "law_replicates"))
-        count = inexact.map(lambda stream: _plain(stream).law_replicates(params))[1].shape[1]  # type: ignore[union-attr]
+        inexact = next(x for x in self.agents.groups if offers(plain(x.stream), "law_replicates"))
+        count = inexact.map(lambda stream: plain(stream).law_replicates(params))[1].shape[1]  # type: ignore[union-attr]
 
         def rows_first(stream: StreamLike) -> PyTree:
             if offers(stream, "law_replicates"):
@@ -243,14 +240,14 @@ def _joined(parts: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
 
 
-def _is_reference(stream: StreamLike) -> bool:
+def _is_reference(stream: StreamLike) -> TypeGuard[Reference]:
     return getattr(type(stream), "law", None) is Reference.law
 
 
-def _plain(stream: StreamLike) -> StreamLike:
+def plain(stream: StreamLike) -> StreamLike:
     """An agent's stream without its batches and its reference sample."""
     stream = single_samples(stream)
-    return _plain(stream.stream) if _is_reference(stream) else stream  # type: ignore[attr-defined]
+    return plain(stream.stream) if _is_reference(stream) else stream  # type: ignore[attr-defined]
 
 
 def _groups_of(stream: StreamLike | Sequence[StreamLike], n: int | None) -> tuple[Group, ...]:
@@ -282,7 +279,7 @@ def _groups_of(stream: StreamLike | Sequence[StreamLike], n: int | None) -> tupl
 def _check_agent(name: str, stream: StreamLike) -> None:
     if isinstance(stream, Parallel):
         raise TypeError(f"{name} has agents of its own; put all the streams into one Parallel")
-    has_member = functools.partial(hasattr, _plain(stream))
+    has_member = functools.partial(hasattr, plain(stream))
     if isinstance(stream, type) or not (
         has_member("init") and (has_member("step") or has_member("advance"))
     ):

@@ -169,7 +169,8 @@ def _calls_of(program: Program, on_cpu: bool, keeps_remainders: bool) -> dict[st
 def _options(program: Program) -> Options:
     """XLA's options for a program's steps."""
     options = dict(compiler.ONE_THREAD if program.state_bytes < LARGE_STATE else {})
-    if program.state_bytes < SMALL_STATE:
+    # A state of many short vectors, as agents keep, gains as little by library calls as one does.
+    if sum(map(size_in_bytes, jax.tree.leaves(program.shapes["params"]))) < SMALL_STATE:
         options |= compiler.SMALL_ARRAYS
     if not is_elementwise(program):
         options |= compiler.WIDE_VECTORS

@@ -17,6 +17,8 @@ from depjax.theory.directions import over_directions
 
 Table = tuple[PyTree, Array]
 """Samples along a first axis, and their weights."""
+MOST_ENTRIES = 10**8
+"""Of the gradients of all states, which are held a few times over."""
 
 
 def in_float64(tree: PyTree) -> PyTree:
@@ -32,6 +34,15 @@ def in_float64(tree: PyTree) -> PyTree:
 def flat(tree: PyTree) -> np.ndarray:
     """The leaves as one float64 vector in `ravel_pytree`'s order, whatever JAX's precision."""
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)], dtype=float)
+
+
+def check_fits(states: int, start: PyTree) -> None:
+    """Refuse a table whose gradients would not fit in memory."""
+    if states * (size := flat(start).size) > MOST_ENTRIES:
+        raise ValueError(
+            f"predict holds a gradient for each state, at most {MOST_ENTRIES:,} numbers, and "
+            f"this is {states:,} states by {size:,} parameters; predict for a subset of the rows"
+        )
 
 
 def given(table: Table, params: PyTree) -> Table:

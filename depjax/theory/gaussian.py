@@ -6,6 +6,7 @@ Then G(θ, x) = ḡ(θ) + B(θ)·(x − μ), and the noise has the stream's own 
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jaxtyping import PyTree
@@ -16,7 +17,7 @@ from depjax.streams import AutoRegressive, VectorAutoRegressive
 from depjax.theory import scaled
 from depjax.theory.asymptotics import Answer, answer_at
 from depjax.theory.face import settle
-from depjax.theory.field import Field, flat, given
+from depjax.theory.field import Field, Table, flat, given
 from depjax.theory.kernels import is_plainly
 from depjax.theory.noise import Noise
 
@@ -42,6 +43,11 @@ class _Process(NamedTuple):
         """For each row of `scores`, the sample that lies so many `units` from the mean."""
         return self.mean + (scores * self.units).reshape(len(scores), *self.mean.shape)
 
+    def table(self) -> Table:
+        """A few samples whose mean is μ, which is all that an affine gradient sees of the law."""
+        scores = np.random.default_rng(0).normal(size=(4, self.mean.size))
+        return self.samples(np.vstack([scores, -scores])), jnp.full(8, 1 / 8)
+
     def correlations(self, batch: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """R_0, Σ_k R_k and Σ_k min(k, batch)·R_k, over k ≥ 1, where R_k = corr(x_k, x_0)."""
         rest, size = np.eye(len(self.transition)) - self.transition, self.mean.size
@@ -54,21 +60,33 @@ class _Process(NamedTuple):
 
 def gaussian_answer(problem: Problem, stream: Stream, start: PyTree, batch: int) -> Answer | None:
     """The exact answer, or None for another stream or a gradient that is not affine in x."""
-    process, field = _process_of(stream), Field(problem, start, given)
-    if process is None or not _is_affine(field, process, field.prox(flat(start)[None], 1e-300)[0]):
+    field = Field(problem, start, given)
+    if (process := affine_process(field, stream, flat(start))) is None:
         return None
-    size = process.mean.size
-    scores = np.random.default_rng(0).normal(size=(4, size))
-    data = jax.device_put((process.samples(np.vstack([scores, -scores])), np.full(8, 1 / 8)))
+    data = jax.device_put(process.table())
     point, face = settle(field, data, start)
-    if not _is_affine(field, process, point.x):
+    noise = noise_at(process, batch, field, point.x)
+    return None if noise is None else answer_at(field, data, point, face, noise, batch)
+
+
+def affine_process(field: Field, stream: Stream, start: np.ndarray) -> _Process | None:
+    """The stream as a process, if it is an autoregression and G is affine in it at the start."""
+    process = _process_of(stream)
+    if process is None or not _is_affine(field, process, field.prox(start[None], 1e-300)[0]):
         return None
-    samples, loadings = _loadings(field, process, point.x)
+    return process
+
+
+def noise_at(process: _Process, batch: int, field: Field, x: np.ndarray) -> Noise | None:
+    """The noise at the point x, or None if G is not affine in the sample there."""
+    if not _is_affine(field, process, x):
+        return None
+    samples, loadings = _loadings(field, process, x)
     now, ahead, capped = process.correlations(batch)
     covariance = scaled.symmetric(loadings.T @ (now + 2 * ahead) @ loadings)
     shifts = capped @ loadings / batch**2
-    feedback = field.response(point.x, samples, np.vstack([shifts, -shifts.sum(axis=0)]))
-    return answer_at(field, data, point, face, Noise(covariance, feedback), batch)
+    feedback = field.response(x, samples, np.vstack([shifts, -shifts.sum(axis=0)]))
+    return Noise(covariance, feedback)
 
 
 def _process_of(stream: Stream) -> _Process | None:

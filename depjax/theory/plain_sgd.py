@@ -1,5 +1,7 @@
 """Telling, by its steps, whether a method is the SGD that a predicted bias is about."""
 
+from typing import TypeGuard
+
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
@@ -8,7 +10,8 @@ from jaxtyping import Array, PyTree
 from depjax.base import Axis, Method
 from depjax.base.axis import cells, replace
 from depjax.base.conversions import in_precision
-from depjax.methods import Averaged, Gradient
+from depjax.methods import Averaged, Gradient, Local
+from depjax.methods.network import Server
 from depjax.methods.plain import as_method
 from depjax.problems import Problem
 from depjax.theory.field import compiled, flat, in_float64
@@ -21,8 +24,13 @@ def is_constant_sgd(method: Method | Axis, params: PyTree) -> bool:
     return all(_is_constant_sgd(as_method(one), params) for one in cells(method))
 
 
+def _is_server(method: Method) -> TypeGuard[Local]:
+    """Whether the agents average at every step, so that they take one step along the mean."""
+    return isinstance(method, Local) and method.period == 1 and isinstance(method.network, Server)
+
+
 def _is_constant_sgd(method: Method, params: PyTree) -> bool:
-    while isinstance(method, Averaged):
+    while isinstance(method, Averaged) or _is_server(method):
         method = method.method
     if not isinstance(method, Gradient):
         return False

@@ -16,17 +16,20 @@ from depjax.loop.keys import Use, seed_keys
 from depjax.problems import Problem
 from depjax.streams import (
     Batched,
+    Parallel,
     Reference,
     SelfRepellentWalk,
     Shuffle,
     SlowingChain,
     StateDependentChain,
 )
+from depjax.streams.wrappers import samples_per_step
 from depjax.theory import noise as noises
+from depjax.theory.agents import agents_answer, common_stream, shared_among
 from depjax.theory.asymptotics import Answer, answer_at
 from depjax.theory.estimation import estimated_answer
 from depjax.theory.face import Face, settle
-from depjax.theory.field import Field, flat, given, in_float64
+from depjax.theory.field import Field, check_fits, flat, given, in_float64
 from depjax.theory.fixed_point import FixedPoint
 from depjax.theory.gaussian import gaussian_answer
 from depjax.theory.kernels import Kernel, is_plainly, kernel_of, spread_kernel
@@ -34,8 +37,6 @@ from depjax.theory.plain_sgd import is_constant_sgd
 
 MOST_PARAMETERS = 2000
 """The work grows with the cube of this number."""
-MOST_ENTRIES = 10**8
-"""Of the gradients of all states, which are held a few times over."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,6 +151,8 @@ def predict(
     has `standard_errors`.
 
     Under `Batched`, Σ and C are for one sample, while V and b are for steps along a batch's mean.
+    Under `Parallel`, a sample is one step of every agent, and Σ = (1/N²)·Σ_i Σ_i. Then V and b are
+    for a server that averages at every step. The prediction is exact if it is so for each agent.
     The work is done in float64, and leaves JAX's settings as they are.
 
     Args:
@@ -174,7 +177,7 @@ def predict(
         (array([[7.]]), array([[3.5]]))
     """
     check_arguments(problem, stream)
-    batch, stream = stream.n if isinstance(stream, Batched) else 1, source_of(stream)
+    batch, stream = samples_per_step(stream), source_of(stream)
     seed = integer("seed", seed, at_least=0, at_most=2**32 - 1)
     samples = None if samples is None else integer("samples", samples, at_least=2**12)
     _check_forgets(stream)
@@ -188,13 +191,7 @@ def predict(
     with in_precision():
         is_fixed = start is None and problem.has_fixed_start
         start = _as_start(problem.init if is_fixed else own if start is None else start, own)
-        if is_plainly(stream, Shuffle):
-            answer = _shuffled(problem, stream, start, batch)
-        elif kernel := kernel_of(stream, start) or spread_kernel(stream):
-            answer = _exact(problem, stream, start, batch, kernel)
-        else:
-            exact = gaussian_answer(problem, stream, start, batch)
-            answer = exact or estimated_answer(problem, stream, start, batch, samples, seed)
+        answer = _answer(problem, stream, start, batch, samples, seed)
         return Prediction(
             **answer.limits.shaped(answer.field),
             free_directions=answer.face.dimension,
@@ -231,7 +228,7 @@ def _check_forgets(stream: Stream) -> None:
                 "Predict for the Metropolis walk: the part of its Σ that lies between the nodes "
                 "falls by the factor 2·strength + 1"
             )
-        if isinstance(part, SlowingChain) and part.exponent > 0:
+        if isinstance(part, SlowingChain) and np.any(part.exponent > 0):
             raise ValueError(
                 "a SlowingChain mixes ever more slowly, so its long-run variance is infinite and "
                 "the error does not fall as 1/√n; measure the rate with a sweep"
@@ -249,16 +246,23 @@ def _as_start(start: PyTree, model: PyTree) -> PyTree:
     return in_float64(jax.tree.unflatten(jax.tree.structure(model), leaves))
 
 
-def _check_fits(states: int, start: PyTree) -> None:
-    if states * (size := flat(start).size) > MOST_ENTRIES:
-        raise ValueError(
-            f"predict holds a gradient for each state, at most {MOST_ENTRIES:,} numbers, and "
-            f"this is {states:,} states by {size:,} parameters; predict for a subset of the rows"
-        )
+def _answer(
+    problem: Problem, stream: Stream, start: PyTree, batch: int, samples: int | None, seed: int
+) -> Answer:
+    if isinstance(stream, Parallel):
+        if (common := common_stream(stream)) is None:
+            return agents_answer(problem, stream, start, batch, samples, seed)
+        return shared_among(_answer(problem, common, start, batch, samples, seed), stream.n)
+    if is_plainly(stream, Shuffle):
+        return _shuffled(problem, stream, start, batch)
+    if kernel := kernel_of(stream, start) or spread_kernel(stream):
+        return _exact(problem, stream, start, batch, kernel)
+    exact = gaussian_answer(problem, stream, start, batch)
+    return exact or estimated_answer(problem, stream, start, batch, samples, seed)
 
 
 def _exact(problem: Problem, stream: Stream, start: PyTree, batch: int, kernel: Kernel) -> Answer:
-    _check_fits(len(kernel.law), start)
+    check_fits(len(kernel.law), start)
     if is_plainly(stream, StateDependentChain):
         field, data = Field(problem, start, lambda _, params: stream.law(params)), None
         point, face = settle(field, data, start)
@@ -273,7 +277,7 @@ def _exact(problem: Problem, stream: Stream, start: PyTree, batch: int, kernel: 
 
 def _shuffled(problem: Problem, stream: Shuffle, start: PyTree, batch: int) -> Answer:
     field, data = Field(problem, start, given), jax.device_put(in_float64(stream.law()))
-    _check_fits(len(data[1]), start)
+    check_fits(len(data[1]), start)
     point, face = settle(field, data, start)
     noise = noises.shuffled_noise(field, point.x, stream, batch)
     return answer_at(field, data, point, face, noise, batch)
