@@ -26,10 +26,10 @@ class ConfigError(ValueError):
 
 
 class Builder:
-    """Builds values, passing `states` to any component that takes `values` and is given none."""
+    """Builds values. A component gets each of `defaults` that it takes and is not given."""
 
-    def __init__(self, names: Names, states: Any = None) -> None:
-        self._names, self._states = names, states
+    def __init__(self, names: Names, **defaults: Any) -> None:
+        self._names, self._defaults = names, defaults
 
     def build(self, value: Any, key: tuple[str, ...]) -> Any:
         """The object for the value at `key`."""
@@ -126,8 +126,9 @@ class Builder:
         if isinstance(path, str) or (isinstance(path, dict) and "sweep" in path):
             name = "path" if "path" in parameters or not parameters else next(iter(parameters))
             keywords[name] = lift(self._names.path, self.build(given.pop("path"), (*key, "path")))
-        if "values" in parameters and "values" not in given and self._states is not None:
-            keywords["values"] = self._states
+        for name, default in self._defaults.items():
+            if name in parameters and name not in given and default is not None:
+                keywords[name] = default
         if target in (read_libsvm, read_matrix, read_data) and "sparse" not in given:
             keywords["sparse"] = "auto"
         check_keywords(target, [*keywords, *given])

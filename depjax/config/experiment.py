@@ -148,7 +148,7 @@ def build(table: Any, states: Any = None) -> Any:
 
     A stream whose table has no `values` gets `states` as its values.
     """
-    return Builder(Names(Path()), states).build(table, ("figure",))
+    return Builder(Names(Path()), values=states).build(table, ("figure",))
 
 
 def _problem(table: dict[str, Any], names: Names) -> Any:
@@ -168,7 +168,8 @@ def _problem(table: dict[str, Any], names: Names) -> Any:
 def _stream(table: dict[str, Any] | None, problem: Any, names: Names) -> Any:
     def for_problem(one: Problem) -> Any:
         if table:
-            stream = Builder(names, getattr(one, "states", None)).build(table, ("stream",))
+            own = {"values": getattr(one, "states", None), "stream": getattr(one, "stream", None)}
+            stream = Builder(names, **own).build(table, ("stream",))
             if isinstance(stream, dict):
                 raise ConfigError('stream: expected use = "Refresh" or another stream')
             return stream

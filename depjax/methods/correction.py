@@ -27,7 +27,7 @@ from depjax.problems import Problem
 from depjax.problems.benchmark import with_fields
 
 
-class _Tilted(Regularizer):
+class DriftCorrection(Regularizer):
     """r(θ) + ⟨ξ, θ⟩."""
 
     regularizer: Regularizer
@@ -57,7 +57,7 @@ class _Tilted(Regularizer):
             )
 
 
-class _Gauge(_Tilted):
+class _Gauge(DriftCorrection):
     """In the place of a prox, it returns the step times its slope."""
 
     def prox(self, x: Params, step: ScalarLike) -> Params:
@@ -70,7 +70,7 @@ class _Gauge(_Tilted):
 
 def tilted(problem: Problem, slope: Params) -> Problem:
     """The problem with the term ⟨slope, θ⟩ added to its regularizer."""
-    return with_fields(problem, {"regularizer": _Tilted(problem.regularizer, slope)})
+    return with_fields(problem, {"regularizer": DriftCorrection(problem.regularizer, slope)})
 
 
 def corrected_step(

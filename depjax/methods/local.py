@@ -50,8 +50,9 @@ class Local(Forwarding):
     a graph. The output is the agents' mean.
 
     Agents with different laws drift towards their own solutions between rounds. At a constant step
-    α, their mean therefore settles at a distance of order α·H from θ*. The correction removes that
-    drift. Agent i adds a vector ξ_i to its gradient, inside the prox, and each round does
+    α, their mean therefore settles at a distance of order α·H from θ*. Under Adam or AdaGrad,
+    where each agent scales its own steps, that distance does not even fall with α. The correction
+    removes the drift. Agent i adds a vector ξ_i to its gradient, inside the prox, and a round does
 
         ξ_i ← ξ_i + (θ_i − Σ_j W_ij·θ_j) / (α·H)
 
@@ -191,8 +192,13 @@ class Local(Forwarding):
         return stream.seen_through(lambda one: self.method.wrap_stream(one))
 
     def check(self, problem: Problem) -> None:
-        params = jax.eval_shape(lambda: problem.initial(jax.random.key(0)))
-        self.method.check(self._agents_problem(problem, params))
+        self.method.check(problem)
+        if self.corrected:
+            params = jax.eval_shape(lambda: problem.initial(jax.random.key(0)))
+            try:
+                self.method.check(self._agents_problem(problem, params))
+            except ValueError as error:
+                raise ValueError(f"{error}; or use corrected=False") from None
 
     def _agents_problem(self, problem: Problem, params: Params) -> Problem:
         """What an agent's method is given before the first round."""
