@@ -36,6 +36,7 @@ nav:
       - arena.md
       - predictions.md
       - methods.md
+      - agents.md
       - optimizers.md
       - streams.md
       - problems.md
@@ -68,6 +69,8 @@ nav:
       - gallery/postprocessing.md
       - gallery/applications.md
       - gallery/samplers.md
+      - gallery/agents.md
+      - gallery/gossip.md
       - gallery/dictionary.md
       - gallery/denoising.md
       - gallery/leaderboard.md
