@@ -2,7 +2,8 @@
 
     python experiments/benchmark_workloads.py [--repeats N] [WORKLOAD ...]
 
-It also times the same work in C, which needs gcc. On a GPU it first checks depjax's numbers there against the CPU's.
+It also times the same work in C, which needs gcc. On a GPU it first checks depjax's numbers there
+against the CPU's.
 """
 
 import argparse

@@ -173,13 +173,12 @@ def in_c(work: Workload, name: str) -> Callable[[], np.ndarray]:
     init = np.concatenate(list(map(floats, leaves)))
     init = floats(init, -len(init) % 16 if name == "network" else 0)
     sizes = {"D": x.shape[1], "P": len(init), "M": len(RELAXATION_TIMES), "C": work.constants}
-    flags = (
-        "-Ofast -march=native -mprefer-vector-width=512 -fopenmp-simd -funroll-loops -shared -fPIC"
-    )
+    flags = ["-Ofast", "-march=native", "-mprefer-vector-width=512", "-funroll-loops"]
+    flags += ["-fopenmp-simd", "-shared", "-fPIC"]
     with tempfile.TemporaryDirectory() as folder:
         macros = [f"-D{name}", *(f"-D{key}={size}" for key, size in sizes.items())]
         files = [str(Path(__file__).with_name("limit.c")), "-o", f"{folder}/limit.so"]
-        subprocess.run(["gcc", *flags.split(), *macros, *files, "-lm"], check=True)
+        subprocess.run(["gcc", *flags, *macros, *files, "-lm"], check=True)
         library = ctypes.CDLL(f"{folder}/limit.so")
     data = [init.ctypes, floats(x, 64 * x.shape[1]).ctypes, floats(y, 64).ctypes, len(x)]
     grid = [floats(RELAXATION_TIMES).ctypes, floats(work.rates).ctypes]

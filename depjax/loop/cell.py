@@ -1,6 +1,7 @@
 """The one loop over samples, written for a single run."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -9,6 +10,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from depjax.base import BlockStream, Law, Method, Stream, trees
 from depjax.base.measures import OutputRule, Reading, Run
+from depjax.base.protocols import StreamLike, StreamWithLaw
 from depjax.base.tracing import cached
 from depjax.loop.keys import Use
 from depjax.measures.outputs import Draw, Extrapolated
@@ -22,9 +24,9 @@ class Noise(NamedTuple):
     """The randomness of one step, or of many along a first axis."""
 
     stream: PyTree
-    key: Any = None
+    key: PyTree = None
     """The method's."""
-    uniform: Array | None = None
+    uniform: PyTree = None
     """For the draw of a random output index."""
 
 
@@ -46,11 +48,11 @@ class Carry(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """A number of samples at which the loop takes the measures."""
+    """A number of samples at which the loop takes the measures. Under trace, it holds arrays."""
 
-    samples: Any
-    ends_stratum: Any
-    is_lasting: Any
+    samples: int
+    ends_stratum: bool
+    is_lasting: bool
     """Whether a longer run would have this checkpoint too."""
 
 
@@ -82,18 +84,19 @@ class Cell(eqx.Module):
         return samples_per_step(self.stream)
 
     @property
-    def source(self) -> Any:
+    def source(self) -> StreamLike:
         """The stream of single samples."""
         return single_samples(self.stream)
 
     @property
-    def law_stream(self) -> Any:
+    def law_stream(self) -> StreamWithLaw:
         """The stream whose `law` defines f."""
         return with_law(self.source)
 
     @property
     def _step_problem(self) -> Problem:
-        problem, stream = self.problem, self.stream
+        problem: Problem = self.problem
+        stream: StreamLike = self.stream
         while isinstance(stream, Stacked):
             problem, stream = problem.batched(), stream.unstacked
         return problem
@@ -141,7 +144,7 @@ class Cell(eqx.Module):
         """The carry of a run without measures, from states that the caller keeps."""
         return Carry(params, stream_state, method_state, {}, {}, None, {}, {})
 
-    def noise(self, keys: PRNGKeyArray, chunk: Any) -> Noise:
+    def noise(self, keys: PRNGKeyArray, chunk: Array) -> Noise:
         """The randomness of the steps from `chunk`·CHUNK on. What goes unused is never drawn."""
         stream_noise = chunk_noise(self._step_stream, keys[Use.STREAM], chunk)
         return Noise(stream_noise, *_own_noise(keys, chunk))
@@ -192,7 +195,7 @@ class Cell(eqx.Module):
     def read(
         self,
         keys: PRNGKeyArray,
-        laws: dict[str, Law],
+        laws: Mapping[str, Law],
         carry: Carry,
         points: dict[bool, PyTree],
         stop: Stop,
@@ -206,7 +209,7 @@ class Cell(eqx.Module):
             point = points[rule.has(Extrapolated)]
             readings[name], memory[name] = rule.read(run, point, draw, carry.memory[name])
         draws = carry.draws | {
-            name: carry.draws[name].restart(stop.ends_stratum)
+            name: carry.draws[name].restart(jnp.asarray(stop.ends_stratum))
             for name, rule in self._drawing_rules().items()
             if rule.stratifies
         }
@@ -253,7 +256,7 @@ class Cell(eqx.Module):
         return Run(
             problem=self.problem,
             law=law,
-            stream=self.source,
+            stream=cast(Stream, self.source),
             stream_state=carry.stream,
             method_state=carry.method,
             tracked=carry.tracked[name],
@@ -269,7 +272,7 @@ class Cell(eqx.Module):
 
 @cached()
 @jax.jit
-def _own_noise(keys: PRNGKeyArray, chunk: Any) -> tuple[PRNGKeyArray, Array]:
+def _own_noise(keys: PRNGKeyArray, chunk: Array) -> tuple[PRNGKeyArray, Array]:
     method, index = (jax.random.fold_in(keys[use], chunk) for use in (Use.METHOD, Use.INDEX))
     return jax.random.split(method, CHUNK), jax.random.uniform(index, (CHUNK,), jnp.float32)
 
@@ -283,7 +286,7 @@ def _plain(sample: PyTree) -> PyTree:
     return sample.value if isinstance(sample, IndexedSample) else sample
 
 
-def _pair(result: Any, owner: str, first: str) -> tuple[PyTree, PyTree]:
+def _pair(result: object, owner: str, first: str) -> tuple[PyTree, PyTree]:
     if not isinstance(result, tuple) or len(result) != 2:
         raise TypeError(f"a {owner}'s step must return ({first}, state); got {result!r:.60}")
     return result

@@ -250,7 +250,8 @@ def _product(
         excess, unscaled = (-excess * factor if is_quotient else excess).astype(plain.dtype), None
     else:
         if number.unscaled is not None:
-            number, factor = number.unscaled[0], number.unscaled[1] * factor
+            number, earlier = number.unscaled
+            factor = earlier * factor
         excess, unscaled = factor - 1, (number, factor)
 
     term, scaled = number.value * excess, number.rest() * factor

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 import jax
 
-from depjax.base import Axis, Horizon, Stream
+from depjax.base import Axis, Horizon
 from depjax.base.checks import counted, flag, warn
 from depjax.base.files import check_outputs
+from depjax.base.protocols import StreamLike
 from depjax.base.store import Store
 from depjax.problems import Problem
 from depjax.sweeps.cluster import Cluster
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 
 def sweep(
     problem: Problem | Axis,
-    stream: Stream | Axis,
+    stream: StreamLike | Axis,
     methods: Mapping[str, MethodLike],
     measures: Mapping[str, MeasureLike],
     *,
@@ -182,7 +183,7 @@ def run_experiment(
 
 def dry_run(
     problem: Problem | Axis,
-    stream: Stream | Axis,
+    stream: StreamLike | Axis,
     methods: Mapping[str, MethodLike],
     measures: Mapping[str, MeasureLike],
     *,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from depjax.base.tracing import size_in_bytes
 from depjax.loop.cell import Stop
@@ -181,7 +181,7 @@ class _Turn:
         self._program, self._size, self.progress = program, block.size, progress
         self._device = device
         self._calls = compile_block(program, block.size, device, progress.watch.is_losing)
-        self._values = program.inputs(padded(block.cells, block.size), device)
+        self._values: dict[Name, PyTree] = program.inputs(padded(block.cells, block.size), device)
         self._values |= jax.device_put(progress.carry | reference, device)
         if progress.samples < 0:
             self._call("begin", "prepare")

@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -79,10 +79,10 @@ class Cluster:
     def _workers(self) -> list[dict[str, Any]]:
         return list(self._client.scheduler_info(n_workers=-1)["workers"].values())
 
-    def _submit(self, *arguments: object, key: str) -> "Future":
+    def _submit(self, task: Callable[..., object], *arguments: object, key: str) -> "Future":
         with self._lock, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(*arguments, key=f"depjax-{key}")
+            return self._client.submit(task, *arguments, key=f"depjax-{key}")
 
     def place(self, position: int) -> int:
         """The scheduler chooses the worker, so all blocks have the same place."""

@@ -9,7 +9,7 @@ import numbers
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -20,6 +20,7 @@ from depjax.base.axis import cells, find_axes, lift, placeholders, replace, sele
 from depjax.base.checks import flag, integer, warn
 from depjax.base.conversions import in_precision
 from depjax.base.measures import MeasureLike, as_rule
+from depjax.base.protocols import StreamLike
 from depjax.loop.cell import Cell, Stop
 from depjax.loop.keys import GENERATOR
 from depjax.methods.plain import MethodLike, as_method
@@ -209,7 +210,7 @@ def _speaking_of(owner: str) -> Iterator[None]:
 
 def make_experiment(
     problem: Problem | Axis,
-    stream: Stream | Axis,
+    stream: StreamLike | Axis,
     methods: Mapping[str, MethodLike],
     measures: Mapping[str, MeasureLike],
     seeds: int,
@@ -233,7 +234,7 @@ def make_experiment(
             rules[name] = lift(lambda rule: rule.prepare(problem, stream), lift(as_rule, measure))
     experiment = Experiment(
         cells={
-            label: Cell(problem, stream, lift(as_method, method), rules, timed)
+            label: Cell(problem, cast(Stream, stream), lift(as_method, method), rules, timed)
             for label, method in _named("methods", methods).items()
         },
         seeds=integer("seeds", seeds, at_most=2**31 - 1),

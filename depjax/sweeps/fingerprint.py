@@ -10,16 +10,19 @@ import hashlib
 import inspect
 import sys
 import weakref
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive
+from jaxtyping import ArrayLike
 
 from depjax.base import Axis, Horizon, trees
 from depjax.base.tracing import is_large
+
+T = TypeVar("T")
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
 """These only run the function inside them, since nothing is differentiated after the trace."""
@@ -29,7 +32,7 @@ _REPEATED = {"random_seed": "impl", "random_wrap": "impl", "reduce": "computatio
 _ONE_AT_A_TIME = "sequential_vmap.<locals>.rule"
 """The batching rule that only loops over the traced function."""
 
-_bodies: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
+_bodies: weakref.WeakKeyDictionary[ClosedJaxpr, list[str]] = weakref.WeakKeyDictionary()
 """The fingerprints of large functions whose traces JAX keeps, such as the one that draws noise."""
 
 
@@ -39,7 +42,7 @@ def is_built_in(value: object) -> bool:
         return True
     if isinstance(value, dict):
         return all(map(is_built_in, value.values()))
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return all(map(is_built_in, value))
     if isinstance(value, Axis):
         return is_built_in(value.values)
@@ -64,20 +67,20 @@ class Hasher:
     """Takes the fingerprints of one sweep, and reads each array and operation only once."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[Any, Any]] = {}
+        self._known: dict[int, tuple[object, str]] = {}
 
-    def _once(self, value: Any, compute: Any) -> Any:
+    def _once(self, value: T, compute: Callable[[T], str]) -> str:
         if id(value) not in self._known:
             self._known[id(value)] = value, compute(value)  # held, so that its id stays its own
         return self._known[id(value)][1]
 
-    def array(self, array: Any) -> str:
+    def array(self, array: ArrayLike) -> str:
         """An array's dtype, shape and SHA-256."""
         return self._once(array, _hash_array)
 
-    def outputs(self, closed: Any, inputs: Sequence[str]) -> list[str]:
+    def outputs(self, closed: Jaxpr | ClosedJaxpr, inputs: Sequence[str]) -> list[str]:
         """The fingerprint of each output of a jaxpr, given those of its inputs."""
-        jaxpr = getattr(closed, "jaxpr", closed)
+        jaxpr = closed.jaxpr if isinstance(closed, ClosedJaxpr) else closed
         constants = map(self.array, getattr(closed, "consts", ()))
         known = dict(zip(jaxpr.constvars, constants, strict=True))
         known |= zip(jaxpr.invars, inputs, strict=True)
@@ -95,7 +98,7 @@ class Hasher:
             if is_large(equation) and not equation.params["jaxpr"].consts:
                 body = equation.params["jaxpr"]
                 if body not in _bodies:
-                    _bodies[body] = self._param(body)
+                    _bodies[body] = self._body(body)
                 results: Iterable[str] = (digest(output, operands) for output in _bodies[body])
             elif inner := _called(equation):
                 results = self.outputs(inner, operands)
@@ -112,11 +115,14 @@ class Hasher:
         types = [(x.shape, _name(x.dtype)) for x in avals if hasattr(x, "dtype")]
         return repr((name, params, types, equation.ctx if name.startswith("random_") else None))
 
-    def _param(self, value: Any) -> Any:
+    def _body(self, body: Jaxpr | ClosedJaxpr) -> list[str]:
+        """The fingerprints of a nested function, whose inputs count by their position."""
+        jaxpr = body.jaxpr if isinstance(body, ClosedJaxpr) else body
+        return self.outputs(body, list(map(str, range(len(jaxpr.invars)))))
+
+    def _param(self, value: object) -> object:
         if isinstance(value, Jaxpr | ClosedJaxpr):
-            return self.outputs(
-                value, list(map(str, range(len(getattr(value, "jaxpr", value).invars))))
-            )
+            return self._body(value)
         if isinstance(value, list | tuple):
             return list(map(self._param, value))
         if isinstance(value, np.ndarray | jax.Array):
@@ -143,11 +149,11 @@ def unseen(equations: Iterable[JaxprEqn]) -> set[str]:
 
 
 @functools.cache
-def _name(dtype: Any) -> str:
+def _name(dtype: np.dtype) -> str:
     return dtype.name
 
 
-def _params(equation: JaxprEqn) -> dict[str, Any]:
+def _params(equation: JaxprEqn) -> dict[str, object]:
     inner: Any = equation.params.get("_prim")
     if type(inner).__module__.startswith("jax."):  # from JAX 0.12, an object for `frexp` and others
         return {"_prim": type(inner).__qualname__, **inner.params}
@@ -157,7 +163,7 @@ def _params(equation: JaxprEqn) -> dict[str, Any]:
     return {name: value for name, value in equation.params.items() if name != repeated}
 
 
-def _called(equation: JaxprEqn) -> Any:
+def _called(equation: JaxprEqn) -> Jaxpr | ClosedJaxpr | None:
     params = equation.params
     return (
         params.get("jaxpr", params.get("call_jaxpr")) if equation.primitive.name in _CALLS else None
@@ -190,7 +196,7 @@ def _primitives(modules_loaded: int) -> set[Primitive]:
     }
 
 
-def _hash_array(array: Any) -> str:
+def _hash_array(array: ArrayLike) -> str:
     array = np.asarray(jax.random.key_data(array) if trees.is_key(array) else array)
     content = np.ascontiguousarray(array.astype(str) if array.dtype.hasobject else array)
     checksum = hashlib.sha256(content.reshape(-1).view(np.uint8).data).hexdigest()

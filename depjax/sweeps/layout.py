@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from depjax.base import compiler
 from depjax.sweeps.program import Program
@@ -28,7 +28,8 @@ FEWEST_LANES, WIDE_LANES = 8, 32
 FEWEST_SHARING = 4
 """In lanes each sample is transposed, which pays only if so many cells share the sample."""
 
-Values = Mapping[Name, Array]
+Values = Mapping[Name, PyTree]
+"""Arrays by their names. On their way into a compiled call, they may be NumPy's."""
 Slots = Mapping[Name, Slot]
 Function = Callable[[Values], dict[Name, Array]]
 

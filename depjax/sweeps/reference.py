@@ -114,8 +114,7 @@ class References:
         if key in self._drawn:
             return self._drawn[key]
         for stretch in stretches:
-            values[STRETCH] = np.int32(stretch)
-            made = call.compile(ones, device, settings)(values)
+            made = call.compile(ones, device, settings)({**values, STRETCH: np.int32(stretch)})
             drawn = {name: np.asarray(x) for name, x in made.items()}
             survey = [drawn[name].astype(np.float64) for name in program.names("survey")]
             finding = diagnose(*survey) if survey else Finding(True, 0.0)

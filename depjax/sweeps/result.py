@@ -120,7 +120,8 @@ class Node:
                 values[name] = report(Name("costs", name, 0)) - report(Name("costs", name, 1))
             else:
                 values[name] = np.zeros(failed.shape)
-        self._put(grid, box, values, failed.any(-1), {k: of_cells(x) for k, x in floors.items()})
+        diverged = np.asarray(failed.any(-1))
+        self._put(grid, box, values, diverged, {k: of_cells(x) for k, x in floors.items()})
 
     def copy(self, grid: Grid, box: Box, source: xr.DataTree, record: Record, picks: Box) -> None:
         """Enter some cells of an earlier result's node, whose experiment is `record`."""
@@ -143,7 +144,7 @@ class Node:
                 floor = data[f"{name}_floor"].values
                 floors[name] = np.broadcast_to(floor, (len(diverged), *floor.shape))
         self._put(grid, box, values, diverged, floors)
-        self.attrs |= {k: x for k, x in source.attrs.items() if k.startswith("reference_")}
+        self.attrs |= {str(k): x for k, x in source.attrs.items() if "reference_" in str(k)}
 
     def _worst(self, name: str) -> float:
         return -np.inf if self.outline.measures[name].get("direction") == "maximize" else np.inf
@@ -164,10 +165,8 @@ class Node:
         lacking = [i for i, name in enumerate(places, 1) if name not in grid.axes]
         self.diverged[index] = np.expand_dims(diverged, lacking)
         for name, value in values.items():
-            passed = slice(value.shape[rank])
-            self._curves(name, value.shape[rank + 1 :])[*index, passed] = np.expand_dims(
-                value, lacking
-            )
+            passed: tuple[np.ndarray | slice, ...] = (*index, slice(value.shape[rank]))
+            self._curves(name, value.shape[rank + 1 :])[passed] = np.expand_dims(value, lacking)
         for name, floor in floors.items():
             shape = (*self.diverged.shape, *floor.shape[rank:])
             self._floors.setdefault(name, np.full(shape, np.nan))[index] = np.expand_dims(

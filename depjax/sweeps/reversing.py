@@ -4,16 +4,18 @@ The numbers stay the same, up to the order of a sum. `layout.py` says when this 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Literal, Var
+from jaxtyping import Array
 
+from depjax.base.compiler import Arrays
 from depjax.base.tracing import bind, is_large
-from depjax.sweeps.rewrites import is_short_product, summed
+from depjax.sweeps.rewrites import Equation, is_short_product, summed
 
 _ELEMENTWISE = frozenset(
     "abs add add_any and clamp convert_element_type copy cos div eq erf exp expm1 floor ge gt "  # noqa: SIM905
@@ -26,10 +28,10 @@ _ALONG_AXES |= {"reduce": "dimensions", "squeeze": "dimensions"}
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 
 
-def with_axes_reversed(function: Callable[..., Any]) -> Callable[..., Any]:
+def with_axes_reversed(function: Arrays) -> Arrays:
     """The same function of the same arrays, with another layout inside."""
 
-    def reversed_function(*arguments: Any) -> Any:
+    def reversed_function(*arguments: Array) -> list[Array]:
         jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
         results = _evaluate(jaxpr, [_Value(x) for x in jax.tree.leaves(arguments)])
         return jax.tree.unflatten(jax.tree.structure(shapes), [x.plain() for x in results])
@@ -40,15 +42,15 @@ def with_axes_reversed(function: Callable[..., Any]) -> Callable[..., Any]:
 class _Value:
     """An array in one layout or in both. The other is made when it is first asked for."""
 
-    def __init__(self, plain: Any = None, flipped: Any = None) -> None:
+    def __init__(self, plain: Array | None = None, flipped: Array | None = None) -> None:
         self._plain, self._flipped = plain, flipped
 
-    def plain(self) -> Any:
+    def plain(self) -> Array:
         if self._plain is None:
             self._plain = _transpose(self._flipped)
         return self._plain
 
-    def flipped(self) -> Any:
+    def flipped(self) -> Array:
         if self._flipped is None:
             self._flipped = _transpose(self._plain)
             if sum(n > 1 for n in getattr(self._plain, "shape", ())) > 1:
@@ -56,11 +58,12 @@ class _Value:
         return self._flipped
 
 
-def _transpose(x: Any) -> Any:
+def _transpose(x: Array | None) -> Array:
+    assert x is not None, "a value has at least one layout"
     return lax.transpose(x, range(x.ndim)[::-1]) if getattr(x, "ndim", 0) > 1 else x
 
 
-def _stored(x: jax.Array) -> jax.Array:
+def _stored(x: Array) -> Array:
     """`x`, written out. Fused into its reader, a transpose would make it read with a stride.
 
     XLA drops barriers before it fuses, but it does not repeat a division for each reader.
@@ -69,12 +72,12 @@ def _stored(x: jax.Array) -> jax.Array:
     return x / lax.optimization_barrier(lax.full_like(x, 1)) if is_real else x
 
 
-def _evaluate(closed: Any, inputs: Sequence[_Value]) -> list[_Value]:
+def _evaluate(closed: ClosedJaxpr, inputs: Sequence[_Value]) -> list[_Value]:
     jaxpr = closed.jaxpr
     values = dict(zip(jaxpr.constvars, map(_Value, closed.consts), strict=True))
     values |= zip(jaxpr.invars, inputs, strict=True)
 
-    def read(variable: Any) -> _Value:
+    def read(variable: Var | Literal) -> _Value:
         return _Value(variable.val) if isinstance(variable, Literal) else values[variable]
 
     for equation in jaxpr.eqns:
@@ -83,8 +86,8 @@ def _evaluate(closed: Any, inputs: Sequence[_Value]) -> list[_Value]:
     return list(map(read, jaxpr.outvars))
 
 
-def _apply(equation: Any, inputs: list[_Value]) -> list[_Value]:
-    """One operation. Any that has no reversed form here runs as it is, in the plain layout."""
+def _apply(equation: Equation, inputs: list[_Value]) -> list[_Value]:
+    """One operation. If it has no reversed form here, it runs as it is in the plain layout."""
     primitive, params = equation.primitive, equation.params
     if primitive.name in _CALLS and not is_large(equation):
         return _evaluate(params[_CALLS[primitive.name]], inputs)
@@ -102,12 +105,12 @@ def _apply(equation: Any, inputs: list[_Value]) -> list[_Value]:
     return list(map(_Value, bind(equation, params, [x.plain() for x in inputs])))
 
 
-def _reversed_params(equation: Any) -> dict[str, Any] | None:
+def _reversed_params(equation: Equation) -> dict[str, object] | None:
     """The parameters that change when the axes are reversed, or None if that is not known."""
     name, params = equation.primitive.name, equation.params
 
-    def mirror(axes: Sequence[int], variable: Any) -> tuple[int, ...]:
-        return tuple(variable.aval.ndim - 1 - axis for axis in reversed(axes))
+    def mirror(axes: Sequence[int], variable: Var) -> tuple[int, ...]:
+        return tuple(getattr(variable.aval, "ndim", 0) - 1 - axis for axis in reversed(axes))
 
     if any(params.get(key) is not None for key in ("sharding", "out_sharding")):
         return None
@@ -126,11 +129,11 @@ def _reversed_params(equation: Any) -> dict[str, Any] | None:
     return None
 
 
-def _cond(branches: Sequence[Any], inputs: list[_Value]) -> list[_Value]:
+def _cond(branches: Sequence[ClosedJaxpr], inputs: list[_Value]) -> list[_Value]:
     """A branch that all cells take. Its operands go in both ways, and XLA drops one."""
     operands = [(x.plain(), x.flipped()) for x in inputs[1:]]
 
-    def run(branch: Any) -> list[Any]:
+    def run(branch: ClosedJaxpr) -> list[Array]:
         return [x.flipped() for x in _evaluate(branch, [_Value(*both) for both in operands])]
 
     results = lax.switch(inputs[0].plain(), [functools.partial(run, b) for b in branches])
@@ -142,17 +145,19 @@ def _while(params: dict[str, Any], inputs: list[_Value]) -> list[_Value]:
     split, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     constants = [(x.plain(), x.flipped()) for x in inputs[:end]]
 
-    def run(jaxpr: Any, constants: list[Any], carry: list[Any]) -> list[Any]:
+    def run(
+        jaxpr: ClosedJaxpr, constants: list[tuple[Array, Array]], carry: list[Array]
+    ) -> list[Array]:
         values = [_Value(*both) for both in constants] + [_Value(flipped=x) for x in carry]
         return [x.flipped() for x in _evaluate(jaxpr, values)]
 
-    def body(carry: list[Any]) -> list[Any]:
+    def body(carry: list[Array]) -> list[Array]:
         return run(params["body_jaxpr"], constants[split:], carry)
 
-    def condition(carry: list[Any]) -> Any:
+    def condition(carry: list[Array]) -> Array:
         return run(params["cond_jaxpr"], constants[:split], carry)[0]
 
-    def masked_body(carry: list[Any]) -> list[Any]:
+    def masked_body(carry: list[Array]) -> list[Array]:
         """Under `vmap` each cell has its own condition, and keeps its carry once that fails."""
         go = condition(carry)
         masks = [lax.broadcast(go, x.shape[: x.ndim - go.ndim]) for x in carry]

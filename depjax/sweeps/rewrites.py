@@ -37,7 +37,7 @@ def _has_one_dtype(equation: Equation) -> bool:
     return len({v.aval.dtype for v in (*equation.invars, *equation.outvars)}) == 1
 
 
-def _factors(equation: Equation, arrays: Sequence[Any]) -> list[tuple[Any, list[int]]]:
+def _factors(equation: Equation, arrays: Sequence[jax.Array]) -> list[tuple[jax.Array, list[int]]]:
     """Each operand as (batch, free, summed), and where those axes lie among (result, summed)."""
     summed_axes, batch = equation.params["dimension_numbers"]
     rank, start, found = equation.outvars[0].aval.ndim, len(batch[0]), []
@@ -50,7 +50,7 @@ def _factors(equation: Equation, arrays: Sequence[Any]) -> list[tuple[Any, list[
     return found
 
 
-def summed(equation: Equation, arrays: Sequence[Any]) -> jax.Array:
+def summed(equation: Equation, arrays: Sequence[jax.Array]) -> jax.Array:
     """A `dot_general` as broadcasts, a product and a sum."""
     result, ((axes, _), _) = equation.outvars[0].aval, equation.params["dimension_numbers"]
     shape = (*result.shape, *(arrays[0].shape[axis] for axis in axes))
@@ -58,7 +58,7 @@ def summed(equation: Equation, arrays: Sequence[Any]) -> jax.Array:
     return (a * b).sum(range(result.ndim, len(shape)), result.dtype)
 
 
-def _written_out(equation: Equation, arrays: Sequence[Any]) -> jax.Array:
+def _written_out(equation: Equation, arrays: Sequence[jax.Array]) -> jax.Array:
     """The same for one summed axis, term by term."""
     ((first,), (second,)), batch = equation.params["dimension_numbers"]
     shape = equation.outvars[0].aval.shape
@@ -74,7 +74,7 @@ def _written_out(equation: Equation, arrays: Sequence[Any]) -> jax.Array:
     return functools.reduce(operator.add, terms)
 
 
-def with_sums(closed: Any) -> Any:
+def with_sums(closed: ClosedJaxpr) -> ClosedJaxpr:
     """One cell's step, with each product of a short vector and a matrix's rows written out.
 
     A library call pays when it uses each entry many times. In a step on one sample each cell uses

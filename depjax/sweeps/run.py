@@ -134,7 +134,8 @@ class Runner:
             self._begun[block] = self._start(block)
 
         def finish(block: Block) -> None:
-            progress = self._drive(block, self._begun.pop(block, None) or self._start(block), count)
+            progress = self._begun.pop(block) if block in self._begun else self._start(block)
+            progress = self._drive(block, progress, count)
             if progress.is_finished:
                 grid, rows = record.grids[block.program], len(experiment.checkpoints)
                 reports = {name: array[-rows:] for name, array in progress.reports.items()}

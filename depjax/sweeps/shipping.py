@@ -14,7 +14,7 @@ import jax
 from depjax.sweeps.saved.description import is_user_module
 
 
-def pack(value: Any) -> bytes:
+def pack(value: object) -> bytes:
     """Bytes for `pickle.loads`."""
     registered = cloudpickle.list_registry_pickle_by_value()
     modules = [
@@ -39,7 +39,7 @@ def pack(value: Any) -> bytes:
 class _Pickler(cloudpickle.Pickler):
     """cloudpickle makes an empty class and fills it in, which loses what makes it a pytree."""
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: Any) -> object:
         reduced = super().reducer_override(value)
         is_by_value = isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6
         if not is_by_value or not jax.tree_util.is_tree_node(value):
@@ -50,7 +50,7 @@ class _Pickler(cloudpickle.Pickler):
         return _empty_module, (value.__name__, value.__bases__, static), *reduced[2:]
 
 
-def _is_static(field: dataclasses.Field[Any]) -> bool:
+def _is_static(field: dataclasses.Field[object]) -> bool:
     return field.metadata.get("static", False) or not field.metadata.get("pytree_node", True)
 
 
@@ -60,7 +60,7 @@ def _empty_module(name: str, bases: tuple[type, ...], static: dict[str, bool]) -
     return type(bases[0])(name, bases, {"__annotations__": dict.fromkeys(static, Any), **fields})
 
 
-def _fill_and_register(fill: Callable[[type, Any], None], kind: type, members: Any) -> None:
+def _fill_and_register(fill: Callable[[type, object], None], kind: type, members: object) -> None:
     fill(kind, members)
     if jax.tree_util.is_tree_node(kind):
         return

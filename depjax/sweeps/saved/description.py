@@ -56,7 +56,7 @@ def describe(value: object, hasher: Hasher | None = None) -> Json:
 class _Describer:
     def __init__(self, hasher: Hasher) -> None:
         self._hasher = hasher
-        self._seen: dict[int, tuple[Any, Any]] = {}
+        self._seen: dict[int, tuple[object, Json]] = {}
 
     def describe(self, value: object) -> Json:
         if isinstance(value, jax.core.Tracer):
@@ -104,10 +104,10 @@ class _Describer:
             return value.__name__
         return self._instance(value)
 
-    def _each(self, items: Mapping[Any, Any]) -> dict[str, Any]:
+    def _each(self, items: Mapping[str, object]) -> dict[str, Json]:
         return {str(key): self.describe(item) for key, item in items.items()}
 
-    def _instance(self, value: Any) -> Json:
+    def _instance(self, value: object) -> Json:
         kind = type(value)
         is_users = is_user_module(kind.__module__)
         if dataclasses.is_dataclass(value):

@@ -102,7 +102,8 @@ class _Traced:
 
     def __init__(self, program: Program) -> None:
         self._program, cell = program, program.cell
-        parts = {"problem": cell.problem, "stream": cell.stream, "method": cell.method}
+        parts: dict[str, PyTree] = {"problem": cell.problem, "stream": cell.stream}
+        parts["method"] = cell.method
         parts |= {f"measures.{name}": rule for name, rule in sorted(cell.measures.items())}
         owners = [k for k, part in parts.items() for x in jax.tree.leaves(part) if is_argument(x)]
         self._known: dict[Name, str] = {}

@@ -256,7 +256,8 @@ def _restored(saved: np.ndarray, slot: Slot, size: tuple[int, ...]) -> Array | n
     model, grid = slot.model, slot.grid_shape(size)[: len(size)]
     saved = np.broadcast_to(_narrowed(saved, grid), (*grid, *saved.shape[len(grid) :]))
     if trees.is_key(model):
-        return jax.random.wrap_key_data(saved.reshape(*slot.shape(size), -1), dtype=model.dtype)
+        data = jax.device_put(saved.reshape(*slot.shape(size), -1))
+        return jax.random.wrap_key_data(data, dtype=model.dtype)
     if saved.dtype.kind == "V":  # bfloat16 is stored as raw bytes
         saved = saved.view(model.dtype)
     if (saved.dtype, saved.shape) != (model.dtype, slot.grid_shape(size)):
