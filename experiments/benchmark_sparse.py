@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 
 import depjax as dj
 
-L2, STEP, REPEATS = 1e-4, 0.5, 3
+L2, STEP, BATCH, REPEATS = 1e-4, 0.5, 64, 3
 T = TypeVar("T")
 
 
@@ -96,7 +96,7 @@ def compare_pass(problem: dj.Problem, features: csr_array, labels: np.ndarray) -
     methods = {"sgd": dj.Gradient(dj.sgd, learning_rate=STEP)}
     measures = {"point": dj.theory.Parameters()}
 
-    def ours() -> np.ndarray:
+    def ours(stream: dj.base.Stream) -> np.ndarray:
         result = dj.sweep(
             problem, stream, methods, measures, seeds=1, samples=rows, checkpoints=[rows]
         )
@@ -107,11 +107,16 @@ def compare_pass(problem: dj.Problem, features: csr_array, labels: np.ndarray) -
         peer = SGDClassifier("log_loss", alpha=L2, fit_intercept=False, shuffle=False, **settings)
         return peer.fit(features, labels).coef_[0]
 
-    ours()
-    (point, own), (other, peer) = timed(ours, REPEATS), timed(theirs, REPEATS)
+    batches = dj.Batched(stream, BATCH)
+    ours(stream)
+    ours(batches)
+    point, own = timed(lambda: ours(stream), REPEATS)
+    _, batched = timed(lambda: ours(batches), REPEATS)
+    other, peer = timed(theirs, REPEATS)
     apart = np.linalg.norm(point - other) / np.linalg.norm(other)
     print(f"one pass: {own:.3f} s, {own / peer:.0f} times SGDClassifier's {peer:.3f} s")
     print(f"  the last iterates differ by {apart:.1e} of their length")
+    print(f"  in batches of {BATCH}: {batched:.3f} s, {batched / peer:.0f} times")
 
 
 def main() -> None:

@@ -62,6 +62,8 @@ def test_the_solution_follows_the_law_of_the_stream():
         found = sparse.under(dj.IID((csr_array(other[0]), other[1])))
         np.testing.assert_allclose(found.solution, dense.under(dj.IID(other)).solution, atol=1e-9)
         assert np.linalg.norm(found.solution - sparse.solution) > 0.1
+    unpenalised = LogisticRegression(csr_array(DENSE), SIGNS)
+    assert not unpenalised.under(dj.IID((csr_array((2, 30)), SIGNS[:2]))).solution.any()
     with pytest.raises(ValueError, match="features is all zeros"):
         LogisticRegression(csr_array((150, 3)), SIGNS)
 
