@@ -21,6 +21,7 @@ from depjax.base.axis import cells, replace
 from depjax.base.tracing import afresh, equations, reads
 from depjax.problems import Problem
 from depjax.problems.means import measuring
+from depjax.streams.sparse.rows import holds_sparse
 from depjax.streams.wrappers import single_samples, with_law
 
 T = TypeVar("T")
@@ -116,7 +117,10 @@ class _Code:
 
     def run(self, probe: Probe[T], arrays: list[ArrayLike]) -> T:
         if probe not in self._programs:
-            options = compiler.supported(compiler.SELDOM_RUN, jax.default_backend())
+            # Code that is quick to compile takes over twice as long for sparse products.
+            is_sparse = holds_sparse(jax.tree.unflatten(self._structure, self._leaves))
+            wanted = compiler.LARGE_TABLE if is_sparse else compiler.SELDOM_RUN
+            options = compiler.supported(wanted, jax.default_backend())
             call = functools.partial(self._call, probe)
             self._programs[probe] = jax.jit(call, compiler_options=options)
         return jax.tree.map(np.asarray, self._programs[probe](list(map(trees.in_range, arrays))))

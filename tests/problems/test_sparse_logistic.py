@@ -198,3 +198,16 @@ def test_a_sweep_on_a_table_of_megabytes_follows_a_numpy_loop():
         point -= 0.02 * (row @ point - target) * row
     expected = np.mean((features @ point - targets) ** 2) / 2
     assert result["sgd"]["f"][0, -1].item() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_loss_of_ones_own_needs_no_smoothness():
+    problem = dj.Problem(lambda w, x: jax.nn.softplus(-x[1] * (w @ x[0])), np.zeros(30))
+    readings = []
+    for table in (csr_array(DENSE), DENSE):
+        stream, measures = dj.IID((table, SIGNS)), {"moreau": dj.MoreauGradient()}
+        readings.append(
+            dj.sweep(problem, stream, SGD, measures, seeds=1, samples=50)["sgd"]["moreau"]
+        )
+    assert readings[0].attrs["rho_hat"] == readings[1].attrs["rho_hat"]
+    np.testing.assert_allclose(*readings, rtol=1e-4)
