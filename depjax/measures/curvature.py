@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
-from depjax.base import Law, Params, Sample, trees
+from depjax.base import Law, Params, Sample, ScalarLike, trees
 from depjax.measures.duality import residuals_under
 from depjax.measures.envelope import typical_size
 from depjax.measures.probing import start_of
@@ -23,6 +23,9 @@ RADII = 0.1, 0.3, 0.3, 1.0, 1.0, 1.0, 2.0, 2.0
 """The distances of the random points from the start, over its size."""
 FAR_RADII = 30.0, 30.0, 1000.0, 1000.0
 """The same for points that count only if the set brings them much nearer."""
+
+_Descent = tuple[Array, Array, Array]
+"""The point of a descent, its last move, and the length of its next one."""
 
 
 class Space:
@@ -39,7 +42,7 @@ class Space:
         """Parameters, or a gradient, as one vector."""
         return ravel_pytree(trees.like(tree, self._model))[0]
 
-    def prox(self, point: Array, step: ArrayLike = 0.0) -> Array:
+    def prox(self, point: Array, step: ScalarLike = 0.0) -> Array:
         """The regularizer's prox, which by default is the projection onto its domain."""
         return self.flat(self.problem.regularizer.prox(self.unravel(point), step))
 
@@ -73,7 +76,7 @@ def landmarks(space: Space, law: Law) -> Array:
 def _descent(space: Space, law: Law) -> Array:
     """Eight points of a proximal gradient descent, whose steps grow until the gradient turns."""
 
-    def step(_: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def step(_: int, carry: _Descent) -> _Descent:
         point, heading, length = carry
         gradient = space.mean_gradient(law, point)
         is_sound = trees.all_finite(gradient)
@@ -83,13 +86,13 @@ def _descent(space: Space, law: Law) -> Array:
         moved = space.prox(point - length * unit(gradient), rate)
         return jnp.where(is_sound, moved, point), moved - point, length
 
-    def stretch(carry: tuple[Array, ...], steps: Array) -> tuple[tuple[Array, ...], Array]:
+    def stretch(carry: _Descent, steps: Array) -> tuple[_Descent, Array]:
         carry = jax.lax.fori_loop(0, steps, step, carry)
         return carry, carry[0]
 
     ends = np.geomspace(2, DESCENT_STEPS, 8).round().astype(np.int32)
     first = space.start, jnp.zeros_like(space.start), space.size / 30
-    return jax.lax.scan(stretch, first, np.diff(ends, prepend=np.int32(0)))[1]
+    return jax.lax.scan(stretch, first, jnp.diff(ends, prepend=0))[1]
 
 
 class Curvature(NamedTuple):

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
-from depjax.base import Law, Params, trees
+from depjax.base import Law, Params, ScalarLike, trees
 from depjax.problems import Composite
 from depjax.problems.linearized import MOST_ITERATIONS, Model, relative_tolerance
 from depjax.problems.means import full_precision
@@ -57,7 +57,7 @@ def residuals_under(
 
 @full_precision()
 def composite_mapping(
-    problem: Composite, law: Law, params: Params, step: ArrayLike
+    problem: Composite, law: Law, params: Params, step: ScalarLike
 ) -> tuple[Params, Array]:
     """(θ − θ⁺)/γ for one prox-linear step θ⁺ on the whole sum, and the `doubt` of a `Reading`."""
     params = trees.as_floats(params)
@@ -71,7 +71,7 @@ def composite_mapping(
 
 @full_precision()
 def composite_envelope(
-    problem: Composite, law: Law, params: Params, rho_hat: ArrayLike
+    problem: Composite, law: Law, params: Params, rho_hat: ScalarLike
 ) -> tuple[Params, Array]:
     """∇φ_{1/ρ̂}(θ) = ρ̂·(θ − θ̂), and the `doubt` of a `Reading`."""
     params = trees.as_floats(params)

@@ -15,9 +15,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
-from depjax.base import Law, Params, Sample, trees
+from depjax.base import Law, Params, Sample, ScalarLike, trees
 from depjax.base.tracing import cached
 from depjax.problems import Problem
 from depjax.problems.means import full_precision
@@ -64,9 +64,9 @@ class _Point(NamedTuple):
 
 
 class _Solve(NamedTuple):
-    """The solve after `count` gradients."""
+    """The solve after `steps` gradients."""
 
-    count: Array
+    steps: Array
     point: _Point
     first: tuple[Array, Array]
     """The offset and the residual of the first point."""
@@ -94,7 +94,7 @@ class _Solve(NamedTuple):
 
 @full_precision()
 def smooth_envelope(
-    problem: Problem, law: Law, params: Params, rho_hat: ArrayLike
+    problem: Problem, law: Law, params: Params, rho_hat: ScalarLike
 ) -> tuple[Params, Array]:
     """∇φ_{1/ρ̂}(θ) = ρ̂·(θ − θ̂), and the `doubt` of a `Reading`."""
     params = trees.as_floats(params)
@@ -145,7 +145,7 @@ def _mean_size(sizes: Array, shares: Array) -> Array:
 def _begin(setting: _Setting) -> _Solve:
     none, zero = jnp.zeros_like(setting.center), jnp.zeros_like(setting.size)
     return _Solve(
-        count=jnp.zeros((), jnp.int32),
+        steps=jnp.zeros((), jnp.int32),
         point=_Point(setting.center, none, none, none, zero),
         first=(none, none),
         guess=none,
@@ -178,7 +178,7 @@ def _advance(
     setting: _Setting, last: _Solve, step: Array, place: Array, offset: Array, slope: Array
 ) -> _Solve:
     """The solve after the gradient mapping `step` has led to `place`, where ∇f is `slope`."""
-    rho_hat, eps, old, is_first = setting.rho_hat, setting.eps, last.point, last.count == 0
+    rho_hat, eps, old, is_first = setting.rho_hat, setting.eps, last.point, last.steps == 0
     gradient = slope + rho_hat * offset
     residual = gradient + (step - last.guess)
     has_room = jnp.all(jnp.abs(residual) < jnp.finfo(residual.dtype).max / 16)  # for sums and norms
@@ -201,7 +201,7 @@ def _advance(
     is_kept = most <= 2 * last.stiffness
     has_halved = is_first | (is_kept & (new.error <= last.record / 2))
     is_short = has_halved & (most < last.stiffness / 2) & (new.error > 64 * noise)
-    is_short |= (last.stiffness > setting.stiffest) & (last.count < 250)
+    is_short |= (last.stiffness > setting.stiffest) & (last.steps < 250)
     is_long = most > jnp.where(was_mild, 1.52, 1.1) * last.stiffness
     stiffness = jnp.where(is_short, jnp.maximum(last.stiffness / 2, rho_hat), last.stiffness)
     stiffness = jnp.where(is_long, jnp.minimum(1.2 * most, 8 * last.stiffness), stiffness)
@@ -245,10 +245,10 @@ def _advance(
     point, guess = trees.where(is_kept, (new, gradient + shift), (old, old.gradient))
 
     # At a kink the stiffness grows without end. Far from θ̂ it is large only for a while.
-    is_hopeless = (stiffness > setting.stiffest) & (last.count >= 500)
+    is_hopeless = (stiffness > setting.stiffest) & (last.steps >= 500)
     is_sound = jnp.isfinite(point.error) & (convexity > 1e-4 * rho_hat)
     return _Solve(
-        count=last.count + 1,
+        steps=last.steps + 1,
         point=point,
         first=trees.where(is_first, (offset, residual), last.first),
         guess=guess,
@@ -261,7 +261,7 @@ def _advance(
         record=jnp.where(has_halved | is_unstable, new.error, last.record),
         waited=jnp.where(is_flatter, 0, waited),
         is_done=is_done,
-        goes_on=~is_done & is_sound & ~is_hopeless & (last.count < MOST_GRADIENTS),
+        goes_on=~is_done & is_sound & ~is_hopeless & (last.steps < MOST_GRADIENTS),
     )
 
 
@@ -280,7 +280,7 @@ def _curvatures(
     last: _Solve, new: _Point, step: Array, wide_noise: Array, margin: Array
 ) -> tuple[Array, Array]:
     """What a step proves beyond rounding: F has a curvature this low, and one this high."""
-    is_first = last.count == 0
+    is_first = last.steps == 0
     is_finite = jnp.isfinite(new.error)
     moved, change = trees.norm(step / last.stiffness), new.gradient - last.point.gradient
     rise, changed = -_unit(step) @ change, jnp.maximum(trees.norm(change) - margin, 0)
@@ -315,5 +315,5 @@ def _unit(vector: Array) -> Array:
     return _ratio(1, trees.norm(vector)) * vector
 
 
-def _ratio(a: ArrayLike, b: Array) -> Array:
+def _ratio(a: ScalarLike, b: Array) -> Array:
     return jnp.where(b > 0, a / jnp.where(b > 0, b, 1), 0)

@@ -68,7 +68,7 @@ def may_have_kink(problem: Problem, law: Law) -> bool:
     jaxpr = jax.make_jaxpr(lambda *both: smooth_part(problem)(*both))(*shapes).jaxpr
     return any(
         equation.primitive.name in _NOT_SMOOTH
-        and jnp.issubdtype(equation.invars[0].aval.dtype, jnp.inexact)
+        and jnp.issubdtype(getattr(equation.invars[0].aval, "dtype", int), jnp.inexact)
         for equation in equations(jaxpr)
     )
 

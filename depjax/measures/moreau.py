@@ -5,9 +5,9 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
-from depjax.base import Axis, Law, Params, Stream, trees
+from depjax.base import Axis, Law, Params, ScalarLike, Stream, trees
 from depjax.base.checks import flag, is_abstract, real, require
 from depjax.base.measures import Minimized, Reading
 from depjax.measures import kinks
@@ -32,7 +32,8 @@ class MoreauGradient(Minimized, Scaled):
         rho_hat: ρ̂, any number above the size of f's most negative curvature. By default it is 2ρ
             for a problem that states a `smoothness` or a `weak_convexity` ρ. For any other problem
             the measure estimates the curvature, and chooses one power of 2 for the whole sweep.
-            The result's variable holds the value in its attribute `rho_hat`.
+            A saved sweep keeps that choice when it is extended. The result's variable holds ρ̂ in
+            its attribute `rho_hat`.
         squared: Return the squared norm, which is what the theorems bound.
 
     Examples:
@@ -49,7 +50,7 @@ class MoreauGradient(Minimized, Scaled):
 
     constant = "rho_hat"
 
-    def __init__(self, rho_hat: ArrayLike | Axis | None = None, squared: bool = False) -> None:
+    def __init__(self, rho_hat: ScalarLike | Axis | None = None, squared: bool = False) -> None:
         self.rho_hat = None if rho_hat is None else real("rho_hat", rho_hat, above=0)
         self.squared = flag("squared", squared)
 
@@ -91,17 +92,17 @@ class MoreauGradient(Minimized, Scaled):
             _refuse_kink(problem, law, params)
         return certified(*self.certify(problem, law, params))
 
-    def _stated(self, problem: Problem) -> ArrayLike | None:
+    def _stated(self, problem: Problem) -> ScalarLike | None:
         stated = problem.weak_convexity if isinstance(problem, Composite) else problem.smoothness
         return None if stated is None else 2 * stated
 
-    def _estimated(self, found: Curvature) -> ArrayLike:
+    def _estimated(self, found: Curvature) -> ScalarLike:
         """Twice the usual curvature keeps the inner solve short."""
         return jnp.maximum(4 * found.negative, 2 * found.usual)
 
 
 def proximal_point(
-    problem: Problem, law: Law, params: Params, rho_hat: ArrayLike | None = None
+    problem: Problem, law: Law, params: Params, rho_hat: ScalarLike | None = None
 ) -> Params:
     """θ̂ = prox_{φ/ρ̂}(θ), equation (5), by the certified solve of `MoreauGradient`.
 
@@ -157,7 +158,7 @@ def _refuse_kink(problem: Problem, law: Law, params: Params) -> None:
 
 
 def _envelope(
-    problem: Problem, law: Law, params: Params, rho_hat: ArrayLike
+    problem: Problem, law: Law, params: Params, rho_hat: ScalarLike
 ) -> tuple[Params, Array]:
     if isinstance(problem, Composite):
         return composite_envelope(problem, law, params, rho_hat)

@@ -18,6 +18,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import Axis, Law, Params, Stream, compiler, trees
 from depjax.base.axis import cells, replace
+from depjax.base.protocols import StreamWithLaw
 from depjax.base.tracing import afresh, equations, reads
 from depjax.problems import Problem
 from depjax.problems.means import measuring
@@ -92,7 +93,7 @@ class _Code:
         self._answers: dict[Probe[bool], bool] = {}
         self._programs: dict[Probe[PyTree], Callable[..., PyTree]] = {}
 
-    def _filled(self, arrays: Sequence[Array]) -> tuple[Problem, Stream]:
+    def _filled(self, arrays: Sequence[Array]) -> tuple[Problem, StreamWithLaw]:
         given = iter(arrays)
         leaves = [next(given) if trees.is_traced(leaf) else leaf for leaf in self._leaves]
         return jax.tree.unflatten(self._structure, leaves)
@@ -157,8 +158,8 @@ def _everything(problem: Problem, law: Law) -> PyTree:
 def _kind(leaf: object) -> Hashable:
     """What a trace depends on: an array's shape and dtype, and all of any other leaf."""
     if trees.is_traced(leaf):
-        return np.shape(leaf), getattr(leaf, "dtype", float)
-    return (type(leaf), leaf) if isinstance(leaf, int | str) else id(leaf)
+        return getattr(leaf, "shape", ()), str(getattr(leaf, "dtype", "float"))
+    return repr(leaf) if isinstance(leaf, int | str) else id(leaf)
 
 
 class _Digests:

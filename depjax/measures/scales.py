@@ -13,9 +13,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
 
-from depjax.base import Axis, Law, Stream
+from depjax.base import Axis, Law, ScalarLike, Stream
 from depjax.base.axis import cells, find_axes
 from depjax.base.checks import is_abstract
 from depjax.measures.curvature import Curvature, survey
@@ -37,14 +36,14 @@ class Scaled(eqx.Module):
     constant: ClassVar[str]
 
     @abc.abstractmethod
-    def _stated(self, problem: Problem) -> ArrayLike | None:
+    def _stated(self, problem: Problem) -> ScalarLike | None:
         """The constant that follows from what the problem states. None or 0 if there is none."""
 
     @abc.abstractmethod
-    def _estimated(self, found: Curvature) -> ArrayLike:
+    def _estimated(self, found: Curvature) -> ScalarLike:
         """The curvature to take from a survey. The largest one serves all cases of a sweep."""
 
-    def _from_estimate(self, estimate: ArrayLike) -> ArrayLike:
+    def _from_estimate(self, estimate: ScalarLike) -> ScalarLike:
         return estimate
 
     def with_estimate(self, estimate: float) -> Self:
@@ -62,7 +61,7 @@ class Scaled(eqx.Module):
         if estimate is None and not all(stated):
             unstated = (case for case in cases(problem, stream) if not self._stated(case.problem))
             found = max(float(self._estimated(case.run(survey))) for case in unstated)
-            estimate = float(power_of_two(np.float64(found)))
+            estimate = float(power_of_two(found))
         axes = tuple(find_axes(problem if given is None else given))
         return _replaced(self, estimated_curvature=estimate, _stated_values=stated, _axes=axes)
 
@@ -72,14 +71,14 @@ class Scaled(eqx.Module):
 
     def _recorded_as(self, name: str) -> dict[str, float | str]:
         """The constant as an attribute: a number, or a list in words if it differs by cell."""
-        values = [
-            value or self._from_estimate(self.estimated_curvature) for value in self._stated_values
-        ]
+        estimate = self.estimated_curvature
+        estimated = 0.0 if estimate is None else self._from_estimate(estimate)
+        values = [value or estimated for value in self._stated_values]
         if len(set(values)) > 1:
             return {name: f"by {', '.join(self._axes)}: {', '.join(f'{x:g}' for x in values)}"}
         return {name: float(values[0])} if values else {}
 
-    def _value(self, problem: Problem, law: Law) -> ArrayLike:
+    def _value(self, problem: Problem, law: Law) -> ScalarLike:
         """The constant for one reading. Without `prepare`, the call makes its own estimate."""
         given = getattr(self, self.constant)
         if given is not None:
@@ -101,17 +100,17 @@ class Stepped(Scaled):
 
     constant = "step"
 
-    def _stated(self, problem: Problem) -> ArrayLike | None:
+    def _stated(self, problem: Problem) -> ScalarLike | None:
         return None if problem.smoothness is None else 1 / (2 * problem.smoothness)
 
-    def _estimated(self, found: Curvature) -> ArrayLike:
+    def _estimated(self, found: Curvature) -> ScalarLike:
         return found.largest
 
-    def _from_estimate(self, estimate: ArrayLike) -> ArrayLike:
+    def _from_estimate(self, estimate: ScalarLike) -> ScalarLike:
         return 1 / (2 * estimate)
 
 
-def power_of_two(value: Array | np.float64) -> Array | np.float64:
+def power_of_two(value: ScalarLike) -> ScalarLike:
     """The nearest one. The choice changes at odd powers of √2, where no round constant lies."""
     xp = jnp if isinstance(value, jax.Array) else np
     return xp.ldexp(xp.ones_like(value), xp.round(xp.log2(value)).astype(np.int32))

@@ -5,9 +5,9 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.flatten_util
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
-from depjax.base import Axis, Law, Measure, Params, Stream, trees
+from depjax.base import Axis, Law, Measure, Params, ScalarLike, Stream, trees
 from depjax.base.checks import flag, real
 from depjax.base.measures import Minimized, Reading
 from depjax.measures.duality import composite_mapping
@@ -40,7 +40,7 @@ class GradientMapping(Minimized, Stepped):
     step: float | None
     squared: bool = eqx.field(static=True)
 
-    def __init__(self, step: ArrayLike | Axis | None = None, squared: bool = False) -> None:
+    def __init__(self, step: float | Axis | None = None, squared: bool = False) -> None:
         self.step = None if step is None else real("step", step, above=0)
         self.squared = flag("squared", squared)
 
@@ -76,7 +76,7 @@ class GradientMapping(Minimized, Stepped):
         step, gradient = self._value(problem, law), problem.mean_gradient(law, params)
         return self._size(problem.regularizer.gradient_mapping(params, gradient, step))
 
-    def _stated(self, problem: Problem) -> ArrayLike | None:
+    def _stated(self, problem: Problem) -> ScalarLike | None:
         is_free = isinstance(problem.regularizer, Unconstrained)
         if is_free and problem.smoothness is None and not isinstance(problem, Composite):
             return 1.0  # every step gives ‖∇f‖

@@ -17,7 +17,7 @@ from depjax.prox import Unconstrained
 
 
 class ProxLinearState(NamedTuple):
-    count: Array
+    steps: Array
     step_size: Array
 
 
@@ -67,14 +67,14 @@ class ProxLinear(Method):
 
     def step(
         self,
-        problem: Composite,
+        problem: Composite,  # type: ignore[override]
         key: Key,
         params: Params,
         state: ProxLinearState,
         sample: Sample,
     ) -> tuple[Params, ProxLinearState]:
         rate = self.learning_rate
-        size = jnp.asarray(rate(state.count) if callable(rate) else rate, state.step_size.dtype)
+        size = jnp.asarray(rate(state.steps) if callable(rate) else rate, state.step_size.dtype)
         params = trees.as_floats(params)
 
         def residual(point: Params) -> Array:
@@ -85,7 +85,7 @@ class ProxLinear(Method):
         # A schedule may reach 0, where the multipliers are undefined and the step is none.
         gradient = find(problem, residual, params, jnp.where(size > 0, size, 1))
         moved = problem.regularizer.prox(trees.add_scaled(params, -size, gradient), size)
-        return trees.like(moved, params), ProxLinearState(state.count + 1, size)
+        return trees.like(moved, params), ProxLinearState(state.steps + 1, size)
 
     def output_weight(self, state: ProxLinearState) -> ArrayLike:
         return state.step_size

@@ -32,7 +32,7 @@ class Dual(NamedTuple):
 
 
 class _Ascent(NamedTuple):
-    count: Array
+    steps: Array
     dual: Dual
     velocity: tuple[Array, Array]
     """The last change of the multipliers, and that of the residuals."""
@@ -130,7 +130,7 @@ class Model:
             return ~(error > tolerance(dual.move) + self.resolution(dual.move))
 
         def iterate(last: _Ascent) -> _Ascent:
-            old, is_first = last.dual, last.count == 0
+            old, is_first = last.dual, last.steps == 0
             momentum = last.run / (last.run + 3)
             ahead = old.multipliers + momentum * last.velocity[0]
             slopes = old.residuals + momentum * last.velocity[1]
@@ -143,9 +143,14 @@ class Model:
             is_kept = is_first | ~is_long
             is_downhill = jnp.sum(weights * squares * (new.multipliers - ahead) * moved) < 0
             run = jnp.where(is_first | is_downhill, 0, last.run + 1)
+            dual, velocity, run = trees.where(
+                is_kept, (new, (moved, changed), run), (old, last.velocity, last.run)
+            )
             return _Ascent(
-                last.count + 1,
-                *trees.where(is_kept, (new, (moved, changed), run), last[1:4]),
+                last.steps + 1,
+                dual,
+                velocity,
+                run,
                 jnp.where(is_kept, jnp.minimum(1.1 * last.rate, 1e14 * safe_rate), last.rate / 2),
                 is_kept & is_done(new),
             )
@@ -161,5 +166,5 @@ class Model:
             100 * safe_rate,
             jnp.zeros((), bool),
         )
-        last = jax.lax.while_loop(lambda x: ~x.done & (x.count < most), iterate, first)
-        return last.dual, last.count
+        last = jax.lax.while_loop(lambda x: ~x.done & (x.steps < most), iterate, first)
+        return last.dual, last.steps

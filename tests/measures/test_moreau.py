@@ -144,6 +144,8 @@ def test_a_sweep_chooses_one_rho_hat_and_keeps_it_when_it_is_extended(tmp_path, 
     assert rho_hat([1.0, 2.0], seeds=1, samples=2) == 8
     assert rho_hat([4.0, 1.0, 2.0], seeds=2, samples=4) == 8
     assert "reused 16.7% of sgd" in capsys.readouterr().err
+    (tmp_path / "a.nc").unlink()  # as after an interruption, only the saved state is left
+    assert rho_hat([4.0, 1.0, 2.0], seeds=2, samples=4) == 8
     assert rho_hat([4.0, 1.0, 2.0], seeds=2, samples=4, update=True) == 16
 
 

@@ -11,8 +11,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-
 from depjax.base.axis import lift
 from depjax.base.measures import OutputRule
 from depjax.base.store import Store
@@ -54,9 +52,10 @@ def _saved_measures(out: Path) -> Json:
     """The description of the saved measures. `Output` reports a file that cannot be read."""
     with contextlib.suppress(OSError, ValueError, KeyError):
         return Record.of_result(read_result(out).attrs).identity["measures"]
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        latest = Store.beside(out).header(UNFINISHED)
-        return Record.of_result(json.loads(latest["record"])).identity["measures"]
+    store = Store.beside(out)
+    for name in [UNFINISHED, *store.names("block-*.npz")]:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            return Record.of_result(json.loads(store.header(name)["record"])).identity["measures"]
     return None
 
 
@@ -65,7 +64,7 @@ def _estimates(description: Json) -> Iterator[tuple[str, float]]:
     if isinstance(description, dict):
         if "use" in description and "estimated_curvature" in description:
             # A description rounds its numbers to 13 digits.
-            rounded = np.float64(description["estimated_curvature"])
+            rounded = float(description["estimated_curvature"])
             yield str(description["use"]), float(power_of_two(rounded))
         description = list(description.values())
     if isinstance(description, list):
