@@ -31,6 +31,7 @@ nav:
   - concepts.md
   - Guides:
       - sweeps.md
+      - measures.md
       - comparing.md
       - search.md
       - arena.md
@@ -65,6 +66,7 @@ nav:
       - gallery/almost_sure.md
       - gallery/momentum.md
       - gallery/proximal.md
+      - gallery/prox_linear.md
       - gallery/state_dependent.md
       - gallery/postprocessing.md
       - gallery/applications.md
