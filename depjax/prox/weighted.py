@@ -17,6 +17,9 @@ from depjax.prox.compiling import compiled_once
 from depjax.prox.reductions import SHORT
 from depjax.prox.vectors import flatten
 
+_LONG = 1024
+"""The longest vector that is summed as a product with ones. A longer sum would lose accuracy."""
+
 
 def flat_steps(steps: PyTree, vector: Array) -> Array:
     """The steps as one vector in the dtype of `vector`, all of them positive and finite."""
@@ -74,7 +77,8 @@ def onto_weighted_simplex(vector: Array, steps: Array, radius: Array) -> Array:
     """max(vector − τ·steps, 0), with the τ that makes its sum `radius`."""
     result = jnp.maximum(vector - _simplex_level(vector, steps, radius) * steps, 0)
     # Rounding in τ leaves the sum a little off, which a factor mends without losing a zero.
-    return result * (radius / jnp.where(radius > 0, jnp.sum(result), 1))
+    (total,) = _sums(result)
+    return result * (radius / jnp.where(radius > 0, total, 1))
 
 
 @jax.custom_jvp
@@ -106,8 +110,10 @@ def _simplex_level_jvp(
 
 
 def _sums(*terms: Array) -> tuple[Array, ...]:
-    """The sum of each vector. Short ones share one pass."""
-    if terms[0].size > SHORT:
+    """The sum of each vector, in the way that XLA computes fastest for their length."""
+    if terms[0].size > _LONG:
         return tuple(map(jnp.sum, terms))
+    if terms[0].size > SHORT:
+        return tuple(jnp.dot(jnp.stack(terms), jnp.ones_like(terms[0]), precision="highest"))
     zeros = (jnp.zeros((), terms[0].dtype),) * len(terms)
     return jax.lax.reduce(terms, zeros, lambda a, b: tuple(map(jax.lax.add, a, b)), (0,))

@@ -293,6 +293,19 @@ def test_the_weighted_prox_has_the_derivative_of_finite_differences(name, x64):
     np.testing.assert_allclose((by_x * turn + by_steps * stretch).sum(1), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [100, 1024, 5000])
+@pytest.mark.slow
+def test_long_vectors_land_on_a_ball_and_a_simplex_with_one_multiplier(size):
+    rng = np.random.default_rng(0)
+    x, steps = np.float32(rng.uniform(0.1, 1, size)), np.float32(10 ** rng.uniform(-1, 1, size))
+    for constraint in prox.Ball(1.0), prox.Simplex(size / 10):
+        y = np.asarray(constraint.prox(x, steps))
+        assert constraint.contains(y) and not constraint.contains(1.001 * y)
+        normal = y if isinstance(constraint, prox.Ball) else 1
+        multipliers = ((x - y) / (steps * normal))[y > 0]
+        np.testing.assert_allclose(multipliers, multipliers[0], rtol=1e-3)
+
+
 def test_a_group_with_unequal_steps_meets_its_optimality_condition():
     x, steps = np.array([2.0, 3.0]), np.array([0.2, 1.0])
     y = np.asarray(prox.GroupLasso(1.0).prox(x, steps))
