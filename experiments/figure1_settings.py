@@ -64,7 +64,8 @@ class DampedSMM(SMM):
 
 def main(out: Path, quick: bool = False) -> None:
     settings = load("figure1_settings", quick).figure
-    readings, repeats = {}, {}
+    readings: dict[str, list[str]] = {}
+    repeats: dict[str, list[str]] = {}
     for reading, *changes in settings["readings"]:
         readings[reading], repeats[reading] = changes, []
         for name in settings["sparser"] if reading in settings["on_all_networks"] else []:
@@ -127,10 +128,13 @@ def step_seconds(config: Config) -> dict[str, xr.DataArray]:
     (stream,) = cells(config.stream)
     rows = jnp.stack([sample(stream, key, config.samples) for key in keys])
 
+    def as_array(leaf: object) -> object:  # a Python float would compile anew for each value
+        return np.float32(leaf) if type(leaf) is float else leaf
+
     def seconds(problem: DictionaryLearning, method: Method) -> float:
-        traced = jax.tree.map(lambda x: np.float32(x) if type(x) is float else x, (problem, method))
+        problem, method = jax.tree.map(as_array, (problem, method))
         began = time.process_time()
-        last_atoms(*traced, keys, rows).block_until_ready()
+        last_atoms(problem, method, keys, rows).block_until_ready()
         return (time.process_time() - began) / (TIMED_RUNS * config.samples)
 
     found = {}

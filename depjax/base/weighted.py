@@ -22,12 +22,12 @@ _LEAST_ACCURACY = 1e-2
 
 def is_one_number(step: PyTree) -> bool:
     """Whether `step` is a single step for all entries."""
-    return jax.tree.structure(step).num_nodes == 1 and jnp.ndim(step) == 0
+    return _is_one_array(step) and jnp.ndim(step) == 0
 
 
 def for_each_entry(step: PyTree, x: PyTree) -> PyTree:
     """`step` with the structure and the shapes of `x`."""
-    if jax.tree.structure(x).num_nodes == 1 and isinstance(step, list | tuple):
+    if _is_one_array(x) and isinstance(step, list | tuple):
         step = jnp.asarray(step)
     try:
         return jax.tree.map(lambda a, one: jnp.broadcast_to(one, jnp.shape(a)), x, step)
@@ -37,6 +37,10 @@ def for_each_entry(step: PyTree, x: PyTree) -> PyTree:
             f"step must be one number, or be shaped like the parameters; it has the shape "
             f"{shapes[0]}, and the parameters have {shapes[1]}"
         ) from None
+
+
+def _is_one_array(tree: PyTree) -> bool:
+    return jax.tree_util.treedef_is_leaf(jax.tree.structure(tree))
 
 
 class _Round(NamedTuple):

@@ -1,17 +1,21 @@
 """The verdicts of the map of Figure 1's settings, on errors whose order is known."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 import scipy.optimize
 import xarray as xr
 
+from depjax.experiments.common import load
 from depjax.experiments.figure1_settings import (
     DampedSMM,
     RoughCoding,
     answer,
     at_equal_times,
     judge,
+    step_seconds,
     table,
     touches,
 )
@@ -90,6 +94,14 @@ def test_a_slower_method_is_read_earlier_and_a_faster_one_stops_at_the_last_subg
     found = at_equal_times(curves, seconds, [80])
     np.testing.assert_allclose(found["PSGD"].sel(samples=80), [0, 0.2, 0.6], atol=1e-12)
     assert found["SMM"].sel(samples=80).item() == pytest.approx(0.8)
+
+
+@pytest.mark.slow
+def test_a_step_is_timed_for_each_penalty_and_constant():
+    config = load("figure1_settings", True, ["samples=30", "checkpoints=[30]"])
+    config = dataclasses.replace(config, methods={"PSGD": config.methods["PSGD"]})
+    seconds = step_seconds(config)["PSGD"]
+    assert dict(seconds.sizes) == {"l1": 3, "c": 10} and np.isfinite(seconds).all()
 
 
 ATOMS, ROW = np.array([[0.6, 0.0], [0.8, 0.6], [0.0, 0.8]]), np.array([1.0, 1.0, 0.5])
