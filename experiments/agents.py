@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,14 +18,14 @@ from depjax.problems import Moves, PolicyEvaluation
 from depjax.streams import Parallel
 
 COLORS = ["#56B4E9", "#009E73", "#0072B2", "#332288"]
-PREDICTED = {"color": "black", "linestyle": "--", "linewidth": 0.9}
+PREDICTED: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 0.9}
 PERIODS = [("#009E73", "o"), ("#CC79A7", "s")]
 DRIFTS = {"plain": ("#D55E00", "o"), "corrected": ("#0072B2", "s")}
 
 
 def main(out: Path, quick: bool = False) -> None:
     config = load("agents", quick)
-    errors = config.run(progress=True)["federated"]["error"]
+    errors = config.run(progress=True)["federated"].to_dataset()["error"]
     traces = [np.trace(theory.predict(config.problem, x).covariance) for x in cells(config.stream)]
     counted = errors["samples"] - config.methods["federated"].start
     limits = xr.DataArray(traces, [errors["agents"]]) / counted.where(counted > 0)
@@ -41,7 +42,8 @@ def main(out: Path, quick: bool = False) -> None:
 def drift(config: Config) -> tuple[xr.DataArray, xr.DataArray, float]:
     """The distances to θ* at a constant step, those without noise, and the statistical limit."""
     settings, problem = config.figure, config.problem
-    agents = Parallel([leaning(problem.stream, lean) for lean in settings["leans"]])
+    streams = [leaning(problem.stream, lean) for lean in settings["leans"]]
+    agents = Parallel(streams)
     sgd = dj.Gradient(dj.sgd, learning_rate=settings["learning_rate"])
     periods = dj.Axis("period", settings["periods"], tune=False)
     kinds = dj.Axis("kind", {"plain": False, "corrected": True}, tune=False)
@@ -53,9 +55,9 @@ def drift(config: Config) -> tuple[xr.DataArray, xr.DataArray, float]:
         samples=settings["samples"],
         checkpoints=[settings["samples"]],
     )
-    squares = run.run(progress=True)["td"]["error"].isel(samples=-1, drop=True)
+    squares = run.run(progress=True)["td"].to_dataset()["error"].isel(samples=-1, drop=True)
     prediction = theory.predict(problem, agents)
-    fields = [mean_field(problem, stream) for stream in agents.streams]
+    fields = [mean_field(problem, stream) for stream in streams]
     ends = [cycle_mean(fields, settings["learning_rate"], n) for n in settings["periods"]]
     exact = np.linalg.norm(np.array(ends) - prediction.solution, axis=1)
     floor = np.sqrt(np.trace(prediction.covariance) / (0.8 * settings["samples"]))
@@ -135,7 +137,7 @@ def draw_speed_up(left: Axes, middle: Axes, errors: xr.DataArray, limits: xr.Dat
 
     last = errors.isel(samples=-1, drop=True)
     for period, (color, marker) in zip(last["period"].values, PERIODS, strict=True):
-        look = {"color": color, "marker": marker, "linestyle": "-"}
+        look: dict[str, Any] = {"color": color, "marker": marker, "linestyle": "-"}
         plots.plot_band(last.sel(period=period), middle, label=f"H = {period}", **look)
     middle.plot(counts, limits.isel(samples=-1), label=r"predicted, $\propto 1/N$", **PREDICTED)
     middle.set(title=f"After {errors['samples'][-1].item():,} steps", xscale="log", yscale="log")

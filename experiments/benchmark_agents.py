@@ -64,11 +64,14 @@ class Workload:
         methods = {"td": dj.methods.Local(sgd, period, network, corrected)}
         parts = self.problem, self.stream, methods, {"error": dj.theory.Distance()}
         ends = self.checkpoints.tolist()
-        return lambda: (
-            dj.sweep(*parts, seeds=SEEDS, samples=ends[-1], checkpoints=ends, progress=False)["td"][
-                "error"
-            ].values
-        )
+
+        def run() -> np.ndarray:
+            result = dj.sweep(
+                *parts, seeds=SEEDS, samples=ends[-1], checkpoints=ends, progress=False
+            )
+            return np.asarray(result["td/error"])
+
+        return run
 
     def as_script(self, period: int, network: dj.Graph | None, corrected: bool) -> Run:
         """One `jit` of nested `vmap`s and loops, with sparse tables passed as arguments."""
@@ -113,7 +116,11 @@ class Workload:
                 return carry, jnp.linalg.norm(carry[0].mean(axis=0) - solution)
 
             zeros = jnp.zeros((agents, FEATURES))
-            first = zeros, zeros if corrected else None, jax.random.randint(key, agents, 0, STATES)
+            first = (
+                zeros,
+                zeros if corrected else None,
+                jax.random.randint(key, (agents,), 0, STATES),
+            )
             return jax.lax.scan(to_checkpoint, first, spans)[1]
 
         grid = jax.jit(jax.vmap(jax.vmap(cell, (None, 0, None)), (0, None, None)))
@@ -188,7 +195,7 @@ def main() -> None:
         print()
     if "growth" in arguments.parts or not arguments.parts:
         sizes = [(n, reach) for reach in (0, 2) for n in (400, 1600, 6400)] + [(1600, 8)]
-        growth(*(([(400, 2)], 200) if arguments.quick else (sizes, 1000)))
+        growth(*(([(400, 2)], 200) if arguments.quick else (sizes, 400)))
 
 
 if __name__ == "__main__":

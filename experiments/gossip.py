@@ -33,12 +33,13 @@ def main(out: Path, quick: bool = False) -> None:
     config = load("gossip", quick)
     walk = config.problem.stream
     moves = 1 - walk.stationary() @ walk.matrix().diagonal()  # a refused move sends nothing
-    curves = {
-        label: tuned(node["mapping"], moves * node["samples"].values)
-        for label, node in config.run(progress=True).children.items()
-    }
+    curves = {}
+    for label, node in config.run(progress=True).children.items():
+        data = node.to_dataset()
+        curves[label] = tuned(data["mapping"], moves * data["samples"].values)
     for label, node in gossip(config, moves * config.samples).children.items():
-        curves[label] = tuned(node["mapping"], node["messages"].isel(seed=0, c=0).values)
+        data = node.to_dataset()
+        curves[label] = tuned(data["mapping"], data["messages"].isel(seed=0, c=0).values)
     save_numbers(out, "gossip", table(curves))
     draw(curves, out)
 
@@ -56,7 +57,12 @@ def gossip(config: Config, messages: float) -> xr.DataTree:
         "gossip, corrected": Local(constant, network=graph, corrected=True),
     }
     rounds = int(messages / (2 * graph.num_edges))
-    changes = {"stream": Parallel(nodes), "methods": methods, "seeds": 1, "samples": rounds}
+    changes: dict[str, Any] = {
+        "stream": Parallel(nodes),
+        "methods": methods,
+        "seeds": 1,
+        "samples": rounds,
+    }
     return dataclasses.replace(config, timed=True, **changes).run(progress=True)
 
 

@@ -61,7 +61,8 @@ class Interval(Measure):
                 f"{type(self).__name__} is an interval around the plain mean of the iterates; wrap "
                 "every method of the sweep in Averaged, once, and without power or half_life"
             )
-        return jnp.max(means[0].count, initial=0)  # inside `Local`, each agent has the same count
+        count = means[0].count  # inside `Local`, each agent has the same one
+        return jnp.maximum(count[0] if count.ndim else count, 0)
 
 
 class BatchMeans(Interval):

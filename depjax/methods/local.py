@@ -1,6 +1,6 @@
 """Agents that take local steps, and now and then average their points."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -179,9 +179,9 @@ class Local(Forwarding):
     def step_costs(self, state: LocalState) -> dict[str, ArrayLike]:
         agents, rounds = _count_agents(state.agents), jnp.where(state.position == 0, 1, 0)
         each = jax.vmap(self.method.step_costs, axis_size=agents)(state.inner)
-        spent = {name: cost.sum() for name, cost in each.items()}
+        spent = {name: jnp.sum(cost) for name, cost in each.items()}
         messages = spent.get("messages", 0) + rounds * self.network.messages(agents)
-        return spent | {"rounds": rounds, "messages": messages}
+        return {**spent, "rounds": rounds, "messages": messages}
 
     def wrap_stream(self, stream: Stream) -> Parallel:
         if not isinstance(stream, Parallel):
@@ -189,7 +189,7 @@ class Local(Forwarding):
                 "Local needs a stream for each agent; write dj.streams.Parallel(stream, n), or "
                 "Parallel([stream, ...]) for agents that differ"
             )
-        return stream.seen_through(lambda one: self.method.wrap_stream(one))
+        return stream.seen_through(lambda one: self.method.wrap_stream(cast(Stream, one)))
 
     def check(self, problem: Problem) -> None:
         self.method.check(problem)

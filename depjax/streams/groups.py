@@ -8,9 +8,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
-from depjax.base import Axis, Horizon, trees
+from depjax.base import AnyArray, Axis, Horizon, trees
 from depjax.base.axis import find_axes, placeholders, select
 from depjax.base.protocols import StreamLike
 from depjax.base.tracing import reads
@@ -41,7 +41,7 @@ class Group(eqx.Module):
     def map(self, function: Callable[..., PyTree], *rows: PyTree, axis: int = 0) -> PyTree:
         """`function(stream, *row)` for each agent, with the results stacked along `axis`."""
 
-        def of_agent(own: list[PyTree], length: Array | None, *row: PyTree) -> PyTree:
+        def of_agent(own: list[PyTree], length: AnyArray | None, *row: PyTree) -> PyTree:
             stream = self._with(own)
             return function(stream if length is None else without_padding(stream, length), *row)
 
@@ -80,7 +80,9 @@ class Group(eqx.Module):
     def _with(self, own: Sequence[PyTree]) -> StreamLike:
         (leaves, structure), remaining = jax.tree.flatten(self.stream), iter(own)
         pairs = zip(leaves, self.is_stacked, strict=True)
-        return structure.unflatten(next(remaining) if stacked else x for x, stacked in pairs)
+        return jax.tree.unflatten(
+            structure, [next(remaining) if is_own else x for x, is_own in pairs]
+        )
 
 
 def relaxation_time(group: Group, view: Callable[[StreamLike], StreamLike]) -> float | None:
@@ -131,7 +133,7 @@ def _kind_of(leaf: object, first_axis: int = 0) -> Hashable:
     if trees.is_traced(leaf):
         shape = getattr(leaf, "shape", ())
         return len(shape), shape[first_axis:], getattr(leaf, "dtype", np.dtype(float))
-    return (type(leaf), leaf) if isinstance(leaf, int | str | Horizon) else id(leaf)
+    return (type(leaf).__name__, leaf) if isinstance(leaf, int | str | Horizon) else id(leaf)
 
 
 def _group(streams: Sequence[StreamLike], members: Sequence[int]) -> Group:

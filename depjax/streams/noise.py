@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from depjax.base import Key
+from depjax.base import AnyArray, Key
 from depjax.base.tracing import cached
 
 Words = TypeVar("Words", Array, np.ndarray)
@@ -60,7 +60,9 @@ def fine_uniform(key: Key, shape: tuple[int, ...]) -> Array:
 
 @cached()
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def uniform_index(key: Key, shape: tuple[int, ...], size: int, below: Array | None = None) -> Array:
+def uniform_index(
+    key: Key, shape: tuple[int, ...], size: int, below: AnyArray | None = None
+) -> Array:
     """Int32 draws from 0, ..., size − 1, or else from below a traced number of at most `size`."""
     limit = size if below is None else below.astype(jnp.uint32)
     if size > 2**12:  # one 32-bit word would favour some indices by more than a part in 10⁶

@@ -1,5 +1,7 @@
 """Finite streams whose tables differ in length, padded so that agents can run together."""
 
+from typing import cast
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -27,12 +29,12 @@ def padding_class(stream: StreamLike) -> tuple[int, int] | None:
     """
     source = single_samples(stream)
     # Only the class that says so itself is known to draw nothing but the moves of its chain.
-    chain = source.chain if vars(type(source)).get("_follows_chain") else source  # type: ignore[union-attr]
+    chain = source.chain if vars(type(source)).get("_follows_chain") else source  # type: ignore[attr-defined]
     if type(chain) in _CHAINS:
         return chain.transition.num_states, (len(chain.transition.indices) - 1).bit_length()  # type: ignore[union-attr]
     if type(source) not in (Refresh, IID):
         return None
-    table = next(cells(source.values))  # type: ignore[union-attr]
+    table = next(cells(cast(Refresh, source).values))
     columns = jax.tree.leaves(table, is_leaf=lambda node: isinstance(node, eqx.Module))
     return (0, (num_rows(table) - 1).bit_length()) if all(map(eqx.is_array, columns)) else None
 
@@ -43,7 +45,7 @@ def padded(leaf: AnyArray, length: int) -> AnyArray:
     return jnp.pad(leaf, widths) if isinstance(leaf, jax.Array) else np.pad(leaf, widths)
 
 
-def without_padding(stream: StreamLike, rows: Array) -> StreamLike:
+def without_padding(stream: StreamLike, rows: AnyArray) -> StreamLike:
     """A padded stream that keeps to the first `rows` of its table, if it draws from a table."""
 
     def is_table(node: object) -> bool:
@@ -58,7 +60,7 @@ class _FirstRows(BlockStream):
     """`Refresh` on a traced number of rows, with the samples that it has on those rows alone."""
 
     stream: Refresh
-    rows: Array
+    rows: AnyArray
 
     def init(self, key: Key) -> State:
         return self._draw(key, ()) if self.stream.start is None else self.stream.init(key)

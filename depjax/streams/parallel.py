@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 import equinox as eqx
 import jax
@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 from depjax.base import Axis, BlockStream, Key, Law, Params, Sample, State, trees
 from depjax.base.axis import find_axes, lift
 from depjax.base.checks import counted, integer
-from depjax.base.protocols import StreamLike
+from depjax.base.protocols import StreamLike, StreamWithLaw
 from depjax.streams.groups import Group, copies_of, grouped, over_looped_axes, relaxation_time
 from depjax.streams.noise import uniform_index
 from depjax.streams.sampling import as_block_stream, offers
@@ -65,6 +65,8 @@ class Parallel(Stacked):
     """
 
     groups: tuple[Group, ...]
+    _order: np.ndarray
+    """For each agent, its row when the groups are laid end to end."""
     _view: View | None
 
     def __init__(
@@ -72,6 +74,9 @@ class Parallel(Stacked):
     ) -> None:
         n = None if n is None else integer("n", n, at_most=MOST_AGENTS)
         self.groups, self._view = over_looped_axes(_groups_of, stream, n), None
+        self._order = lift(
+            lambda groups: np.argsort(np.concatenate([x.members for x in groups])), self.groups
+        )
 
     @property
     def n(self) -> int:
@@ -93,7 +98,7 @@ class Parallel(Stacked):
     @property
     def law(self) -> Law:
         """The mean of the agents' laws, on single samples. It exists if every agent has a law."""
-        return single_samples(self).law  # type: ignore[union-attr]
+        return cast(StreamWithLaw, single_samples(self)).law
 
     @property
     def relaxation_time(self) -> float | None:
@@ -169,8 +174,7 @@ class Parallel(Stacked):
             states.append(new)
         if len(samples) == 1:
             return samples[0], tuple(states)
-        order = jnp.argsort(jnp.concatenate([group.members for group in self.groups]))
-        return trees.take(_joined(samples), order), tuple(states)
+        return trees.take(_joined(samples), self._order), tuple(states)
 
     def _seen(self, stream: StreamLike) -> BlockStream:
         return as_block_stream(stream if self._view is None else self._view(stream))
@@ -201,10 +205,13 @@ class _Pooled(BlockStream):
 
 class _PooledLaw(_Pooled):
     def law(self, params: Params = None) -> tuple[Sample, Array]:
-        return self._table(lambda stream: stream.law(params))  # type: ignore[attr-defined]
+        return self._table(lambda stream: stream.law(params))
 
-    def _table(self, table_of: Callable[[StreamLike], PyTree]) -> tuple[Sample, Array]:
-        tables = [group.pooled(lambda one: table_of(plain(one))) for group in self.agents.groups]
+    def _table(self, table_of: Callable[[StreamWithLaw], PyTree]) -> tuple[Sample, Array]:
+        def of_agent(stream: StreamLike) -> PyTree:
+            return table_of(cast(StreamWithLaw, plain(stream)))
+
+        tables = [group.pooled(of_agent) for group in self.agents.groups]
         samples, weights = tables[0] if len(tables) == 1 else _joined(tables)
         return samples, weights / self.agents.n
 
@@ -213,12 +220,12 @@ class _PooledQuadrature(_PooledLaw):
     def law_replicates(self, params: Params = None) -> tuple[Sample, Array]:
         """Replicate k joins that of every agent. An exact law is its own replicate."""
         inexact = next(x for x in self.agents.groups if offers(plain(x.stream), "law_replicates"))
-        count = inexact.map(lambda stream: plain(stream).law_replicates(params))[1].shape[1]  # type: ignore[union-attr]
+        count = inexact.map(lambda stream: plain(stream).law_replicates(params))[1].shape[1]  # type: ignore[attr-defined]
 
-        def rows_first(stream: StreamLike) -> PyTree:
+        def rows_first(stream: StreamWithLaw) -> PyTree:
             if offers(stream, "law_replicates"):
                 return _swapped(stream.law_replicates(params))  # type: ignore[attr-defined]
-            law = stream.law(params)  # type: ignore[attr-defined]
+            law = stream.law(params)
             return jax.tree.map(lambda x: jnp.repeat(x[:, None], count, axis=1), law)
 
         return _swapped(self._table(rows_first))
@@ -247,18 +254,19 @@ def _is_reference(stream: StreamLike) -> TypeGuard[Reference]:
 def plain(stream: StreamLike) -> StreamLike:
     """An agent's stream without its batches and its reference sample."""
     stream = single_samples(stream)
-    return plain(stream.stream) if _is_reference(stream) else stream  # type: ignore[attr-defined]
+    return plain(stream.stream) if _is_reference(stream) else stream
 
 
 def _groups_of(stream: StreamLike | Sequence[StreamLike], n: int | None) -> tuple[Group, ...]:
     if not isinstance(stream, list | tuple) or hasattr(stream, "init"):
-        _check_agent("stream", stream)
+        common = cast(StreamLike, stream)
+        _check_agent("stream", common)
         if n is None:
             raise TypeError(
                 "Parallel needs the number of agents: write Parallel(stream, n), or give a list "
                 "with a stream for each agent"
             )
-        return copies_of(stream, n)  # type: ignore[arg-type]
+        return copies_of(common, n)
     if not stream:
         raise ValueError("the list of streams is empty; give a stream for each agent")
     if n is not None and n > len(stream):

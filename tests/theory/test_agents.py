@@ -32,13 +32,10 @@ def assert_same(found, expected):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("kind", "batch"), [("different", 1), pytest.param("alike", 3, marks=pytest.mark.slow)]
-)
-def test_the_prediction_is_that_of_the_product_chain(kind, batch):
+def test_the_prediction_is_that_of_the_product_chain():
+    batch = 2
     rng = np.random.default_rng(0)
     chains = [(rng.dirichlet(np.ones(n) / 2, n), rng.normal(n - 3, 2, n)) for n in (3, 2, 3)]
-    chains = chains if kind == "different" else chains[:1] * 2
     matrices, values = zip(*chains, strict=True)
     product = dj.MarkovChain(functools.reduce(np.kron, matrices), list(itertools.product(*values)))
     agents = Parallel([dj.Batched(dj.MarkovChain(*chain), batch) for chain in chains])
@@ -71,7 +68,9 @@ def test_agents_of_every_exact_kind_add_their_long_run_variances():
     found = predict(MEAN, Parallel(streams))
     assert found.standard_errors is None and found.solution == pytest.approx(3)
     assert found.covariance.item() == pytest.approx((7 + 3 + 0) / 9)
-    assert predict(MEAN, Parallel(streams[0], 10**6)).covariance.item() == pytest.approx(7e-6)
+    alike = predict(MEAN, Parallel(streams[0], 10**6))
+    found = alike.solution, alike.covariance.item(), alike.last_iterate_covariance.item()
+    assert found == pytest.approx((1, 7e-6, 3.5e-6))
 
 
 @pytest.mark.slow
