@@ -31,7 +31,7 @@ from depjax.sweeps.layout import (
     layout_of_steps,
 )
 from depjax.sweeps.program import CHUNK, RUN, SPAN, Program
-from depjax.sweeps.rewrites import with_quick_forms, with_sums
+from depjax.sweeps.rewrites import with_quick_forms, with_safe_quotients, with_sums
 from depjax.sweeps.trace import Dims, Name, Slot, Trace, fitted
 
 LARGE_STATE = 2**20
@@ -204,7 +204,7 @@ def call_of(program: Program, stage: str, on_cpu: bool) -> Call:
 
     def cell(values: Values) -> dict[Name, Array]:
         given = {name: fitted(values[name], model) for name, model in models.items()}
-        return traced.changed(with_quick_forms)(given)
+        return traced.changed(with_quick_forms).changed(with_safe_quotients)(given)
 
     def function(layout: Layout, values: Values) -> dict[Name, Array]:
         return layout.over_cells(cell, inputs, outputs)(values)

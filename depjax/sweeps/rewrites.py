@@ -1,4 +1,4 @@
-"""Other ways to write some operations, which XLA's CPU code runs faster.
+"""Other ways to write some operations, which XLA's CPU code runs faster or more safely.
 
 They change no number beyond rounding. They apply after a trace has been fingerprinted, so they
 never make saved work look different.
@@ -7,10 +7,11 @@ never make saved work look different.
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
@@ -18,6 +19,8 @@ from depjax.base.tracing import is_large, rewritten
 
 Equation = Any
 """A `JaxprEqn` on arrays. JAX's own annotations give its operands no shape."""
+Rule = Callable[[Equation, dict[int, Equation]], list[JaxprEqn]]
+"""What takes an operation's place, given the operation that makes each variable, by its id."""
 SHORT = 16
 """The most terms of a short sum. Twice as many can be written out."""
 
@@ -96,20 +99,32 @@ def _combines_rows(equation: Equation) -> bool:
 
 def with_quick_forms(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same function, with `_vector_first` and `_as_sigmoid` applied at every depth."""
+    return _edited(closed, {"dot_general": _vector_first, "exp": _as_sigmoid})
+
+
+def with_safe_quotients(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """The same function, in which dividing an array by a huge number does not give 0.
+
+    XLA computes x/s as x·(1/s), and flushes 1/s to 0 once s is within a factor 4 of overflow. The
+    norm of an exploding gradient would then read 0.
+    """
+    return _edited(closed, {"div": _safe_quotient})
+
+
+def _edited(closed: ClosedJaxpr, rules: Mapping[str, Rule]) -> ClosedJaxpr:
+    """A jaxpr with some operations replaced. This is much quicker than tracing it again."""
 
     def inside(value: object) -> object:
         if type(value) is tuple:
             return tuple(map(inside, value))
-        return with_quick_forms(value) if isinstance(value, ClosedJaxpr) else value
+        return _edited(value, rules) if isinstance(value, ClosedJaxpr) else value
 
     jaxpr: Jaxpr = closed.jaxpr
     makers = {id(variable): equation for equation in jaxpr.eqns for variable in equation.outvars}
     edited = []
     for equation in jaxpr.eqns:
-        if equation.primitive.name == "dot_general":
-            edited.append(_vector_first(equation))
-        elif equation.primitive.name == "exp":
-            edited += _as_sigmoid(equation, makers)
+        if equation.primitive.name in rules:
+            edited += rules[equation.primitive.name](equation, makers)
         elif equation.primitive.name in ("jit", "scan", "while", "cond") and not is_large(equation):
             params = {name: inside(value) for name, value in equation.params.items()}
             is_same = all(_is_same(params[name], old) for name, old in equation.params.items())
@@ -127,16 +142,31 @@ def _is_same(new: object, old: object) -> bool:
     return new is old
 
 
-def _vector_first(product: Equation) -> JaxprEqn:
+def _safe_quotient(quotient: Equation, makers: dict[int, Equation]) -> list[JaxprEqn]:
+    array, scalar = quotient.invars
+    is_scaling = array.aval.ndim and not scalar.aval.ndim and not isinstance(scalar, Literal)
+    if not is_scaling or not jax.dtypes.issubdtype(scalar.aval.dtype, np.floating):
+        return [quotient]
+    (call,) = jax.make_jaxpr(_divide)(array.aval, scalar.aval).eqns
+    return [call.replace(invars=quotient.invars, outvars=quotient.outvars)]
+
+
+@jax.jit
+def _divide(array: jax.Array, scalar: jax.Array) -> jax.Array:
+    factor = lax.select(abs(scalar) > 4, lax.full_like(scalar, 0.25), lax.full_like(scalar, 1))
+    return lax.div(lax.mul(array, factor), lax.mul(scalar, factor))
+
+
+def _vector_first(product: Equation, makers: dict[int, Equation]) -> list[JaxprEqn]:
     """X·w as w·Xᵀ. Over many cells, the result then has the rows last and needs no transpose."""
     matrix, vector = product.invars
     (left, right), batch = product.params["dimension_numbers"]
     if (matrix.aval.ndim, vector.aval.ndim, len(left)) != (2, 1, 1):
-        return product
+        return [product]
     params = product.params | {"dimension_numbers": ((right, left), batch)}
     if isinstance(params["precision"], tuple):
         params["precision"] = params["precision"][::-1]
-    return product.replace(invars=[vector, matrix], params=params)
+    return [product.replace(invars=[vector, matrix], params=params)]
 
 
 def _as_sigmoid(exp: Equation, makers: dict[int, Equation]) -> list[JaxprEqn]:

@@ -12,7 +12,6 @@ import pytest
 from optax import contrib
 
 import depjax as dj
-from depjax.base import DepjaxWarning
 
 pytestmark = pytest.mark.filterwarnings("error::depjax.base.DepjaxWarning")
 DATA = np.random.default_rng(0).normal(size=(8, 2, 2))
@@ -73,7 +72,9 @@ OWN = {
     "no extras": taking_no_extras,
     "no extras in a chain": lambda: optax.chain(optax.clip(1.0), taking_no_extras()),
     "MultiSteps": lambda: optax.MultiSteps(SGD, 2),
-    "polyak in MultiSteps": lambda: optax.MultiSteps(optax.polyak_sgd(), 2),
+    "polyak in MultiSteps": lambda: optax.MultiSteps(
+        optax.polyak_sgd(), 2, accumulator_dtype=float
+    ),
     "injected polyak": optax.inject_hyperparams(optax.polyak_sgd),
     "lookahead": lambda: optax.lookahead(SGD, 2, 0.5),
 }
@@ -158,8 +159,9 @@ def test_a_model_with_more_than_parameters_is_refused_with_advice():
 
 @pytest.mark.parametrize("narrow", ["bfloat16", "float16"])
 @pytest.mark.slow
-def test_narrow_parameters_are_recorded_as_they_are_and_warned_of(narrow):
-    problem = dj.Problem(lambda w, x: (w - x) ** 2, lambda key: jnp.zeros((), narrow))
-    with pytest.warns(DepjaxWarning, match=f"the parameters are {narrow}"):
-        result = dj.sweep(problem, dj.IID([1.0]), {"a": dj.sgd(0.1)}, POINT, seeds=1, samples=2)
+def test_narrow_parameters_are_recorded_as_they_are_and_keep_small_steps(narrow):
+    problem = dj.Problem(lambda w, x: (w - x) ** 2 / 2, lambda key: jnp.ones((), narrow))
+    result = dj.sweep(problem, dj.IID([2.0]), {"a": dj.sgd(2e-4)}, POINT, seeds=1, samples=5000)
+    (point,) = (result["a"][name].values[0, -1] for name in POINT)
+    assert point == pytest.approx(2 - np.exp(-1), abs=0.03)
     assert result.attrs["precision"] == narrow

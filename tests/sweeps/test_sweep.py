@@ -219,6 +219,13 @@ def test_late_small_steps_are_kept_in_float32_and_across_a_resume(tmp_path):
     xr.testing.assert_identical(resumed, dj.sweep(*parts, seeds=1, samples=10**6))
 
 
+def test_a_gradient_that_is_about_to_overflow_does_not_read_zero():
+    problem = dj.Problem(lambda w, x: w @ x, np.zeros(2), smoothness=1.0)
+    parts = dj.IID([[2e38, 1e38]]), {"a": dj.sgd(1e-37)}, {"g": dj.GradientMapping()}
+    result = dj.sweep(problem, *parts, seeds=8, samples=1)
+    np.testing.assert_allclose(result["a"]["g"], 5**0.5 * 1e38, rtol=1e-5)
+
+
 def test_debug_nans_reaches_the_threads():
     problem = dj.Problem(lambda w, x: jnp.sqrt(w - x), 0.0)
     with jax.debug_nans(), pytest.raises(FloatingPointError, match="nan"):
