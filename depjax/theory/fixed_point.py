@@ -101,9 +101,9 @@ def _linearised(
     stiffness = scaled.scales(jacobian) ** 2 + np.where(furthest > 0, np.abs(mean) / furthest, 0)
     stiffness = np.where(stiffness > 0, stiffness, stiffness.max() or 1.0)
     strength = spread + np.abs(pull) + np.abs(jacobian) @ np.abs(x) + 1e-3 * stiffness * furthest
-    # A coordinate that is 0 and has no noise borrows its units from the others.
+    # A coordinate that is 0 and has no noise but rounding borrows its units from the others.
     borrowed = np.sqrt(stiffness) * ((strength / np.sqrt(stiffness)).max() or 1.0)
-    strength = np.where(strength > 0, strength, borrowed)
+    strength = np.where(strength > 1e-14 * borrowed, strength, borrowed)
     size = np.abs(x) + strength / stiffness
     step, reach = 16.0 ** -np.round(np.log2(stiffness) / 4), size.copy()  # few steps, few proxes
     if (coupled := field.coupled).any():

@@ -155,6 +155,19 @@ def test_collinear_columns_are_singular_in_any_units(unit):
 
 
 @pytest.mark.slow
+def test_a_coordinate_whose_only_noise_is_rounding_is_not_a_kink():
+    """Such are the logits of a state in which all actions do the same."""
+
+    def gradient(w, x):
+        nothing = jnp.exp(x * w[0]) * jnp.exp(-x * w[0]) - 1
+        return jnp.array([w[0] - 2 + x, w[1] + nothing])
+
+    problem = dj.Problem(gradient=gradient, init=np.zeros(2))
+    prediction = dj.theory.predict(problem, dj.IID([-0.7, 0.3, 1.3]))
+    np.testing.assert_allclose(prediction.solution, [1.7, 0], atol=1e-12)
+
+
+@pytest.mark.slow
 def test_a_rare_state_is_not_a_flat_direction():
     matrix = np.diag([0.2] * 29, 1) + np.diag([0.8] * 29, -1) + np.diag([0.8] + [0] * 28 + [0.2])
     problem = dj.Problem(lambda w, i: (w[i] + i) ** 2 / 2, np.zeros(30), dj.Ball(1e3))
