@@ -6,6 +6,7 @@ __getattr__, __dir__ = exports_on_demand(__name__, __file__)  # the imports are 
 
 __all__ = [
     "TDC",
+    "AverageReward",
     "CodingResidual",
     "Composite",
     "DictionaryLearning",
@@ -15,6 +16,7 @@ __all__ = [
     "NormalizedError",
     "PhaseRetrieval",
     "PolicyEvaluation",
+    "PolicyOptimization",
     "Problem",
     "QuarticBox",
     "RobustRegression",

@@ -1,3 +1,5 @@
+from .actor_critic import AverageReward as AverageReward
+from .actor_critic import PolicyOptimization as PolicyOptimization
 from .composite import Composite as Composite
 from .correction import TDC as TDC
 from .dictionary import CodingResidual as CodingResidual

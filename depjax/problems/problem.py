@@ -109,6 +109,9 @@ class Problem(Component):
         """
         return self
 
+    def check_solvable(self) -> None:
+        """Refuse a problem that is known to have no solution. `predict` calls this first."""
+
     def _is_solved_for(self, stream: Stream) -> bool:
         """Whether the constants are known to be those of this stream's law already."""
         return False

@@ -85,7 +85,7 @@ def _agent(stream: Stream, field: Field, start: Params, batch: int) -> _Agent | 
 
     def noise(field: Field, x: np.ndarray) -> Noise:
         there = kernel_of(stream, field.unravel(x)) if is_steered else None
-        return noises.exact_noise(field, x, there or kernel, stream, batch)
+        return noises.exact_noise(field, x, there or kernel, batch)
 
     return _Agent((kernel.samples, jnp.asarray(kernel.law)), noise, law if is_steered else None)
 

@@ -3,17 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TypeGuard, TypeVar, cast
+from typing import NamedTuple, TypeGuard, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 from scipy.sparse import csr_array
 
 from depjax.base import Stream
+from depjax.problems.decisions import Decisions
 from depjax.problems.policy import Moves
 from depjax.streams import MarkovChain, Recorded, Reference, Refresh, Spread, StateDependentChain
 from depjax.streams.finite.structure import closed_classes, is_cheap_to_factor, off_diagonal
@@ -26,11 +28,20 @@ Solver = Callable[[np.ndarray, bool], np.ndarray]
 """Maps columns f to some x with (I − P)·x = f, or with the transpose if the flag is set."""
 
 
+class Steering(NamedTuple):
+    """How the parameters set a chain's odds: `odds(params)[k]` is P(rows[k] | states[k])."""
+
+    states: np.ndarray
+    rows: np.ndarray
+    odds: Callable[[PyTree], Array]
+
+
 @dataclasses.dataclass(frozen=True)
 class Kernel:
     """A chain that emits a row of a table at each step. The row decides its next state.
 
-    A plain chain has a row for each state, and TD's stream has one for each move.
+    A plain chain has a row for each state, and the streams of TD and of actor-critic have one for
+    each move.
     """
 
     samples: PyTree
@@ -44,6 +55,8 @@ class Kernel:
     """The law of the state before the first step."""
     redraw: float = 0.0
     """The probability of a row drawn uniformly, whatever the state."""
+    steering: Steering | None = None
+    """None for a chain that does not read the parameters."""
 
     @functools.cached_property
     def arrive(self) -> csr_array:
@@ -89,8 +102,9 @@ def kernel_of(stream: Stream, params: PyTree) -> Kernel | None:
     if isinstance(stream, Reference):
         return kernel_of(cast(Stream, stream.stream), params)
     if is_plainly(stream, StateDependentChain):
-        kernel = _of_chain(stream.at(params))
-        return dataclasses.replace(kernel, first=_start(stream.start, _uniform(stream)))
+        return _of_steered_chain(stream, params)
+    if is_plainly(stream, Decisions):
+        return _of_decisions(stream, params)
     if is_plainly(stream, MarkovChain):
         return _of_chain(stream)
     if is_plainly(stream, Moves):
@@ -131,6 +145,21 @@ def _of_chain(chain: MarkovChain) -> Kernel:
     law = chain.stationary()
     first = _start(chain.start, law)
     return Kernel(chain.law()[0], law, chain.matrix(), np.arange(len(law)), first)
+
+
+def _of_steered_chain(chain: StateDependentChain, params: PyTree) -> Kernel:
+    kernel, first = _of_chain(chain.at(params)), _start(chain.start, _uniform(chain))
+    states, rows = np.indices(kernel.emit.shape).reshape(2, -1)
+    steering = Steering(states, rows, lambda point: jnp.ravel(chain.kernel(point)))
+    return dataclasses.replace(kernel, first=first, steering=steering)
+
+
+def _of_decisions(process: Decisions, params: PyTree) -> Kernel:
+    (here, _, there), odds = process.moves, np.asarray(process.odds(params))
+    law, rows = process.at(params).stationary(), np.arange(len(here))
+    emit, first = csr_array((odds, (here, rows))), np.full(len(law), 1 / len(law))
+    steering = Steering(here, rows, process.odds)
+    return Kernel(process.moves, law[here] * odds, emit, there, first, steering=steering)
 
 
 def _uniform(stream: Refresh | Recorded | StateDependentChain) -> np.ndarray:

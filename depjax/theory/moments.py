@@ -19,7 +19,7 @@ from depjax.base.conversions import in_precision
 from depjax.methods.plain import as_method
 from depjax.methods.romberg import with_rate_times
 from depjax.problems import Problem
-from depjax.streams import Batched, StateDependentChain
+from depjax.streams import Batched
 from depjax.theory.affine import Affine, Dynamics, cell_on_rows
 from depjax.theory.field import compiled
 from depjax.theory.kernels import Kernel, kernel_of
@@ -83,8 +83,8 @@ def exact_moments(
     batch, source = stream.n if isinstance(stream, Batched) else None, source_of(stream)
     problem = problem.under(source)
     with in_precision():
-        kernel = None if isinstance(source, StateDependentChain) else kernel_of(source, None)
-        if kernel is None:
+        kernel = kernel_of(source, problem.initial(jax.random.key(0)))
+        if kernel is None or kernel.steering:
             raise ValueError(
                 "exact moments need a finite chain that does not read the parameters, such as a "
                 f"MarkovChain or a Refresh; got {type(source).__name__}"

@@ -14,9 +14,9 @@ from jaxtyping import PyTree
 
 from depjax.base import Stream, trees
 from depjax.loop.keys import GENERATOR
-from depjax.streams import Shuffle, StateDependentChain, sample
+from depjax.streams import Shuffle, sample
 from depjax.theory import scaled
-from depjax.theory.field import Field, Table, in_float64
+from depjax.theory.field import Field, Table, compiled, in_float64
 from depjax.theory.kernels import Kernel
 
 RUNS = 32
@@ -39,7 +39,7 @@ class Noise(NamedTuple):
         return self._replace(covariance=root @ root.T)
 
 
-def exact_noise(field: Field, x: np.ndarray, kernel: Kernel, stream: Stream, batch: int) -> Noise:
+def exact_noise(field: Field, x: np.ndarray, kernel: Kernel, batch: int) -> Noise:
     """The noise of a finite chain at the point x."""
     samples = in_float64(kernel.samples)
     noise = field.gradients(x, samples)
@@ -58,10 +58,12 @@ def exact_noise(field: Field, x: np.ndarray, kernel: Kernel, stream: Stream, bat
         return total / batch**2
 
     feedback = field.response(x, samples, over_batch(past))
-    if isinstance(stream, StateDependentChain):  # a step also changes where the chain goes next
+    if kernel.steering:  # a step also changes where the chain goes next
+        states, rows, odds = kernel.steering
+        slopes = compiled(jax.jacfwd(lambda x: odds(field.unravel(x))))(x)
+        steps = kernel.arrive @ over_batch(past + masses)
         solution = noise + kernel.future(noise)
-        change = jax.jacfwd(lambda x: stream.kernel(field.unravel(x)) @ solution)(jnp.asarray(x))
-        feedback = feedback + np.einsum("jab,jb->a", change, over_batch(past + masses))
+        feedback = feedback + np.sum(slopes * steps[states], axis=1) @ solution[rows]
     return Noise(scaled.symmetric(covariance), feedback).semidefinite()
 
 

@@ -25,7 +25,7 @@ def poisson_solution(problem: Problem, stream: Stream, params: PyTree) -> PyTree
     Args:
         problem: The problem, which supplies the stochastic gradient G.
         stream: A `MarkovChain`, dense or sparse, a `StateDependentChain`, a `Refresh`, or the moves
-            of `PolicyEvaluation`, whose states are the rows of its `law`.
+            of `PolicyEvaluation` or `PolicyOptimization`, whose states are the rows of their `law`.
         params: θ.
 
     Returns:
@@ -91,7 +91,7 @@ def _solve(problem: Problem, stream: Stream, params: PyTree) -> tuple[PyTree, Py
     if kernel is None:
         raise TypeError(
             "stream must be a StateDependentChain, a MarkovChain, a Refresh or the moves of "
-            f"PolicyEvaluation; got {type(stream).__name__}"
+            f"PolicyEvaluation or PolicyOptimization; got {type(stream).__name__}"
         )
     gradients = jax.tree.map(
         lambda g: np.asarray(g, float), _gradients(problem, params, in_float64(kernel.samples))

@@ -12,6 +12,7 @@ from depjax.base import Axis, Method, Stream
 from depjax.base.axis import find_axes
 from depjax.base.checks import integer, real
 from depjax.base.conversions import in_precision
+from depjax.base.protocols import StreamWithLaw
 from depjax.loop.keys import Use, seed_keys
 from depjax.problems import Problem
 from depjax.streams import (
@@ -21,7 +22,6 @@ from depjax.streams import (
     SelfRepellentWalk,
     Shuffle,
     SlowingChain,
-    StateDependentChain,
 )
 from depjax.streams.wrappers import samples_per_step
 from depjax.theory import noise as noises
@@ -146,9 +146,9 @@ def predict(
 
     The prediction is exact for `MarkovChain` and the walks built on it, a `Spread` over such a
     walk, `Refresh`, `IID`, `Recorded`, `Shuffle`, `StateDependentChain` and the moves of
-    `PolicyEvaluation`. It is also exact for the two autoregressions, if G is affine in the sample.
-    In any other case, `predict` runs the stream until its estimate has settled, and the prediction
-    has `standard_errors`.
+    `PolicyEvaluation` and `PolicyOptimization`. It is also exact for the two autoregressions, if G
+    is affine in the sample. In any other case, `predict` runs the stream until its estimate has
+    settled, and the prediction has `standard_errors`.
 
     Under `Batched`, Σ and C are for one sample, while V and b are for steps along a batch's mean.
     Under `Parallel`, a sample is one step of every agent, and Σ = (1/N²)·Σ_i Σ_i. Then V and b are
@@ -181,6 +181,7 @@ def predict(
     seed = integer("seed", seed, at_least=0, at_most=2**32 - 1)
     samples = None if samples is None else integer("samples", samples, at_least=2**12)
     _check_forgets(stream)
+    problem.check_solvable()
     own = problem.initial(seed_keys(0, np.zeros(1))[0, Use.START])
     if (size := flat(own).size) > MOST_PARAMETERS:
         raise ValueError(
@@ -263,15 +264,16 @@ def _answer(
 
 def _exact(problem: Problem, stream: Stream, start: PyTree, batch: int, kernel: Kernel) -> Answer:
     check_fits(len(kernel.law), start)
-    if is_plainly(stream, StateDependentChain):
-        field, data = Field(problem, start, lambda _, params: stream.law(params)), None
+    if kernel.steering:
+        law = cast(StreamWithLaw, stream).law
+        field, data = Field(problem, start, lambda _, params: law(params)), None
         point, face = settle(field, data, start)
         kernel = kernel_of(stream, field.unravel(point.x)) or kernel
     else:
         field = Field(problem, start, given)
         data = jax.device_put(in_float64((kernel.samples, kernel.law)))
         point, face = settle(field, data, start)
-    noise = noises.exact_noise(field, point.x, kernel, stream, batch)
+    noise = noises.exact_noise(field, point.x, kernel, batch)
     return answer_at(field, data, point, face, noise, batch)
 
 

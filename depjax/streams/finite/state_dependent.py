@@ -101,7 +101,7 @@ class StateDependentChain(BlockStream):
     def law(self, params: Params) -> tuple[Sample, Array]:
         """Return every state's value, and the weights π_θ."""
         matrix = self._matrix(params)
-        return self.values, jnp.where(_is_stochastic(matrix), _stationary(matrix), jnp.nan)
+        return self.values, jnp.where(_is_stochastic(matrix), traced_stationary(matrix), jnp.nan)
 
     def check_kernel(self, params: Params) -> None:
         """Refuse a P_θ that is not stochastic, and name its first bad row."""
@@ -149,7 +149,7 @@ def _is_stochastic(rows: Array) -> Array:
 
 
 @compiled_once
-def _stationary(matrix: Array) -> Array:
+def traced_stationary(matrix: Array) -> Array:
     """GTH elimination under trace. It never subtracts, so it is accurate in float32 too."""
     n = len(matrix)
     states = jnp.arange(n)
