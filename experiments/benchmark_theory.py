@@ -1,4 +1,4 @@
-"""Time and peak memory of `predict` on large sparse chains, and of `exact_moments`.
+"""Time and peak memory of `predict` on large sparse chains, of `exact_moments` and of `best_walk`.
 
 python experiments/benchmark_theory.py
 """
@@ -16,6 +16,7 @@ import numpy as np
 import scipy.sparse
 
 import depjax as dj
+from depjax.experiments.networks import load_networks
 
 
 def predict_on(is_ring: bool, states: int = 10_000, size: int = 100) -> None:
@@ -51,12 +52,23 @@ def moments_of(kind: str, states: int = 20, size: int = 10) -> None:
     dj.theory.exact_moments(problem, stream, method, [10**5])
 
 
+def best_walk_for(size: int) -> None:
+    """Logistic regression on Caltech36, with a row for each node and the label by its degree."""
+    (graph,) = load_networks(["Caltech36"]).values
+    rows = np.random.default_rng(0).normal(size=(graph.num_nodes, size))
+    labels = graph.degrees > np.median(graph.degrees)
+    problem = dj.problems.LogisticRegression(rows, labels, l2=0.01)
+    dj.theory.best_walk(problem, graph, problem.states)
+
+
 CASES = {
     "predict, random chain with ten successors": functools.partial(predict_on, False),
     "predict, ring": functools.partial(predict_on, True),
     "exact_moments, SGD": functools.partial(moments_of, "SGD"),
     "exact_moments, averaged SGD": functools.partial(moments_of, "averaged"),
     "exact_moments, TD on 400 moves": functools.partial(moments_of, "TD"),
+    "best_walk, 10 parameters": functools.partial(best_walk_for, 10),
+    "best_walk, 100 parameters": functools.partial(best_walk_for, 100),
 }
 
 
@@ -71,7 +83,8 @@ def measure(case: Callable[[], None]) -> tuple[float, float, float]:
 
 def main() -> None:
     print("predict: 10,000 states and 100 parameters, to take under 30 s and 2,000 MB.")
-    print("exact_moments: 10⁵ steps with 20 states and 10 parameters, to take under 60 s.\n")
+    print("exact_moments: 10⁵ steps with 20 states and 10 parameters, to take under 60 s.")
+    print("best_walk: Caltech36, with 762 nodes and 16,651 edges, to take under 60 s.\n")
     print("| Case | Seconds | CPU seconds | Peak memory, MB |\n|---|--:|--:|--:|")
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:

@@ -169,7 +169,7 @@ def _stream(table: dict[str, Any] | None, problem: Any, names: Names) -> Any:
     def for_problem(one: Problem) -> Any:
         if table:
             own = {"values": getattr(one, "states", None), "stream": getattr(one, "stream", None)}
-            stream = Builder(names, **own).build(table, ("stream",))
+            stream = Builder(names, problem=one, **own).build(table, ("stream",))
             if isinstance(stream, dict):
                 raise ConfigError('stream: expected use = "Refresh" or another stream')
             return stream

@@ -28,6 +28,7 @@ __all__ = [
     "adagrad_order",
     "autocorrelation_time",
     "best_lags",
+    "best_walk",
     "diagnose",
     "exact_moments",
     "gradient_bias",

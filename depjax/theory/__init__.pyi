@@ -34,3 +34,4 @@ from .poisson import poisson_constants as poisson_constants
 from .poisson import poisson_solution as poisson_solution
 from .prediction import Prediction as Prediction
 from .prediction import predict as predict
+from .walks import best_walk as best_walk
