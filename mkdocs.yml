@@ -38,6 +38,8 @@ nav:
       - predictions.md
       - methods.md
       - agents.md
+      - steering.md
+      - walks.md
       - optimizers.md
       - streams.md
       - problems.md
@@ -72,6 +74,8 @@ nav:
       - gallery/applications.md
       - gallery/samplers.md
       - gallery/agents.md
+      - gallery/actor_critic.md
+      - gallery/best_walk.md
       - gallery/gossip.md
       - gallery/dictionary.md
       - gallery/denoising.md
