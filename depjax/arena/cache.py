@@ -12,41 +12,51 @@ from depjax.base.checks import warn
 from depjax.base.store import Damaged, Store
 
 FORMAT_VERSION = 2
-RULES = "depjax 0b6ef9de753e09e6"
+RULES = "depjax.search 1"
 """Part of every key. Change this text when the same traces would give another outcome, as after a
-change to the search. Its present value is the one under which version 1 stored its contests."""
+change to the search."""
 
 Key = tuple[object, ...]
 """All that decides a value, as text, numbers and containers of them."""
 
+_ABSENT = object()
+
 
 class Cache:
-    """Plain data by key. A file that is damaged or cannot be written costs only time."""
+    """Keeps plain data by name. If a file is damaged or cannot be written, only time is lost."""
 
     def __init__(self) -> None:
         self.folder = platformdirs.user_cache_path("depjax") / "arena"
         self._can_write = True
 
     def get(self, name: str | None, compute: Callable[[], Any]) -> tuple[Any, bool]:
-        """The value, and whether it was found. With no name it is computed and not kept."""
-        if name is None:
-            return compute(), False
+        """Return the value, and whether it was in the cache. Without a name, nothing is kept."""
+        if (value := self.read(name, _ABSENT)) is not _ABSENT:
+            return value, True
+        self.write(name, value := compute())
+        return value, False
+
+    def read(self, name: str | None, default: object = None) -> Any:
+        """The value that is kept under a name, or else `default`."""
         try:
-            return self._read(name), True
+            return default if name is None else self._read(name)
         except (FileNotFoundError, NotADirectoryError):
             pass
         except (OSError, ValueError, KeyError, TypeError):
-            warn(f"{self.folder / name} is damaged, so it is computed again")
-        value = compute()
+            warn(f"{self.folder / str(name)} is damaged, so it is computed again")
+        return default
+
+    def write(self, name: str | None, value: object) -> None:
+        """Keep a value, if it has a name."""
+        if name is None or not self._can_write:
+            return
         try:
-            if self._can_write:
-                self.folder.mkdir(parents=True, exist_ok=True)
-                header = {"format_version": FORMAT_VERSION, "value": value}
-                Store(self.folder).write(f"{name}.npz", header)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            header = {"format_version": FORMAT_VERSION, "value": value}
+            Store(self.folder).write(f"{name}.npz", header)
         except OSError as error:
             self._can_write = False
             warn(f"the baselines cannot be kept in {self.folder}: {error.strerror or error}")
-        return value, False
 
     def _read(self, name: str) -> Any:
         if (self.folder / f"{name}.npz").exists():

@@ -1,10 +1,9 @@
-"""The problems on which methods meet: eight of the arena's, and any of the user's."""
+"""The problems on which methods are ranked: the arena's eight, and those from a user's config."""
 
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +12,11 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from depjax import io, problems, prox, streams, theory
 from depjax.analysis.results import setting_text
+from depjax.base import Stream
 from depjax.base.axis import find_axes, select
 from depjax.base.conversions import in_precision
-from depjax.config.experiment import load_config
+from depjax.base.measures import Direction, MeasureLike, as_rule
+from depjax.config import load_config
 from depjax.sweeps import dry_run
 
 SAMPLES = 20_000
@@ -23,11 +24,11 @@ SAMPLES = 20_000
 
 @dataclasses.dataclass(frozen=True)
 class Instance:
-    """A problem, its stream, and the measure of error, of which less is better."""
+    """A problem, its stream, and the measure that ranks the methods."""
 
-    problem: Any
-    stream: Any
-    measure: Any
+    problem: problems.Problem
+    stream: Stream
+    measure: MeasureLike
     samples: int = SAMPLES
     floor: float = -np.inf
     """Errors below this are rounding, and count as equal."""
@@ -35,6 +36,16 @@ class Instance:
     is_float64: bool = False
     has_limit: bool = True
     """Whether to ask theory for the statistical limit, which concerns one solution."""
+
+    @property
+    def direction(self) -> Direction:
+        """Whether less or more of the measure is better, if the measure says so."""
+        return as_rule(self.measure).direction
+
+    @property
+    def is_reward(self) -> bool:
+        """Whether more of the measure is better."""
+        return self.direction == "maximize"
 
 
 def _cancer() -> Instance:

@@ -1,4 +1,4 @@
-"""What the outcomes amount to: ranks with their uncertainty, verdicts and a performance profile."""
+"""From the outcomes of all contests to ranks, verdicts and a performance profile."""
 
 import dataclasses
 import functools
@@ -29,7 +29,7 @@ class Standings:
 
     @functools.cached_property
     def errors(self) -> xr.DataArray:
-        """By method, instance and seed. A method that cannot run has +inf, and so ranks last."""
+        """The errors by method, instance and seed. A method that cannot run has +inf."""
         never = [np.inf] * JUDGING_SEEDS
         rows = [[self.outcomes[m, i].errors or never for i in self.instances] for m in self.methods]
         coords = {"entrant": list(self.methods), "instance": list(self.instances)}
@@ -37,7 +37,7 @@ class Standings:
 
     @functools.cached_property
     def beats(self) -> xr.DataArray:
-        """Whether `entrant` is resolved to be better than `other`, on each instance."""
+        """Whether the method `entrant` is clearly better than the method `other`, by instance."""
         mine, theirs = xr.broadcast(self.errors, self.errors.rename(entrant="other"))
         lower, higher = mine.mean("seed"), theirs.mean("seed")
         has_ratios = self.errors.min(["entrant", "seed"]) >= 0
@@ -49,8 +49,8 @@ class Standings:
     def ranks(self) -> xr.Dataset:
         """The `rank` on each instance and the `mean` of those, each as estimate, low and high.
 
-        The ends are the ranks that a method has if it takes all of its ties, or none, and the
-        estimate counts each tie as half. Failures share the last places.
+        The low end is a method's rank if it wins all of its ties, and the high end if it loses them
+        all. The estimate counts each tie as half. Methods that fail share the last places.
         """
         low = 1 + self.beats.sum("entrant").rename(other="entrant")
         high = len(self.methods) - self.beats.sum("other")
@@ -75,7 +75,7 @@ class Standings:
         return sorted({fact for i in self.instances for fact in self.outcomes[method, i].knows})
 
     def is_informed(self, method: str) -> bool:
-        """Whether it knows more than the horizon, for which every method is tuned."""
+        """Whether a method knows more than the samples and the horizon."""
         return any(fact != HORIZON for fact in self.knows(method))
 
     def least_error(self, instance: str) -> float | None:
@@ -91,11 +91,11 @@ class Standings:
         return least if is_positive and 0 < least < np.inf else None
 
     def unit(self, instance: str) -> float | None:
-        """What errors are divided by: the statistical limit, or else the least error."""
+        """The number that errors are divided by: the statistical limit, or the least error."""
         return self.limits[instance] or self.least_error(instance)
 
     def rival(self, instance: str) -> str | None:
-        """The baseline that is not informed and did best on the tuning seeds."""
+        """The baseline that did best on the tuning seeds, among those that are not informed."""
         able = [m for m in self.methods if m != self.new and not self.outcomes[m, instance].refusal]
         plain = [method for method in able if not self.is_informed(method)] or able
         return min(plain, key=lambda m: self.outcomes[m, instance].tuning_error, default=None)
@@ -114,6 +114,6 @@ class Standings:
         return "loses" if beats.sel(entrant=baseline, other=self.new) else "ties"
 
     def profile(self, method: str) -> np.ndarray:
-        """Its error over the least one, on each instance where that is defined, in rising order."""
+        """A method's error divided by the least error, for each instance, in rising order."""
         least = {instance: self.least_error(instance) for instance in self.instances}
         return np.sort([self.outcomes[method, i].mean / x for i, x in least.items() if x])

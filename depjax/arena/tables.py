@@ -1,4 +1,4 @@
-"""The arena's table, and the one with every number behind it."""
+"""The arena's summary table, and the detailed table that becomes its CSV file."""
 
 import collections
 from collections.abc import Iterable, Iterator
@@ -23,19 +23,19 @@ def summary(standings: Standings) -> Table:
         rows.append([marked(standings, method), rank.format(".1f"), *cells])
     columns = ["method", "mean rank", *(heading(standings, i) for i in standings.instances)]
     caption = (
-        f"Mean error over the statistical limit, on {JUDGING_SEEDS} seeds, after at most "
+        f"Mean error over the statistical limit, on {JUDGING_SEEDS} seeds, after "
         f"{standings.cap} trials on {TUNING_SEEDS} others"
     )
     return Table(columns, rows, caption, [*_verdicts(standings), *_legend(standings)])
 
 
 def marked(standings: Standings, method: str) -> str:
-    """A method's label, with a dagger if it is informed."""
+    """A method's label, with a dagger if the method knows more than the samples and the horizon."""
     return f"{method} †" if standings.is_informed(method) else method
 
 
 def heading(standings: Standings, instance: str) -> str:
-    """An instance's name, with ↑ for a reward, or with stars if its errors are not over a limit."""
+    """An instance's name, with ↑ for a reward, and with stars if no statistical limit is known."""
     if instance in standings.rewards:
         return f"{instance} ↑"
     units = standings.limits[instance], standings.unit(instance)
@@ -109,7 +109,7 @@ def _legend(standings: Standings) -> Iterator[str]:
         verb = "reads" if len(methods) == 1 else "read"
         yield f"{mark}Beyond the samples, {_listed(methods)} {verb} {known}."
     if any(outcome.on_edge for outcome in standings.outcomes.values()):
-        yield "‡ The best constant was still on the grid's edge when the search ended."
+        yield "‡ The best constant was still on the edge of the values tried when the search ended."
     yield from _remarks(standings)
 
 

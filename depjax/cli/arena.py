@@ -52,7 +52,7 @@ def command(
         typer.Option(metavar="NAME", help="An instance or baseline to keep; may be repeated."),
     ] = None,
     trials: Annotated[
-        int, typer.Option(min=6, help="The cap on each method's tuning trials on an instance.")
+        int, typer.Option(min=6, help="The tuning trials of each method on each instance.")
     ] = 36,
     force: Annotated[
         bool, typer.Option("--force", help="Replace files that depjax did not write.")

@@ -128,13 +128,13 @@ def test_methods_that_cannot_run_are_listed(capsys):
         (["mine.py:harmonic", "--try", "ofset=1,2"], "offset"),
         (["mine.py:harmonic", "--try", "c=1,2"], "tunes by itself"),
         (["mine.py:harmonic", "--try", "offset"], "NAME=A,B"),
-        (["mine.py:harmonic", "--try", "offset=1,2,3,4,5,6,7"], "at least 42 trials"),
+        (["mine.py:harmonic", "--try", "offset=1,2,3,4,5", "--trials", "12"], "at least 15 trials"),
         (["mine.py:harmonic", "--only", "psgd"], "PSGD"),
         pytest.param(["mine.py:from_zero"], "NaN or infinity", marks=pytest.mark.slow),
     ],
 )
 def test_a_fault_is_named_before_any_contest(arguments, cause, capsys, monkeypatch):
-    monkeypatch.delattr(Contest, "run")
+    monkeypatch.delattr("depjax.arena.tournament.run_contests")
     assert main(["arena", *arguments, *OWN]) == 1
     assert cause in capsys.readouterr().err
     assert not Path("arena").exists()

@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import depjax as dj
-from depjax.arena.entrants import BASELINES
+from depjax.arena.entrants import entrant_of
 from depjax.base import Method
 from depjax.methods import (
     Averaged,
@@ -56,7 +56,7 @@ def test_every_wrapper_has_the_one_base_class():
 
 
 def test_the_arena_counts_the_costs_of_the_method_that_it_enters():
-    entered = BASELINES["Data drop"].over([0.1], {"period": 2})
+    entered = entrant_of(lambda c: DataDrop(dj.sgd(c), 2), {}).method
     method = next(dj.base.axis.cells(dj.base.axis.replace(entered, fill_horizon)))
     state = method.step(PROBLEM, None, 0.0, method.init(PROBLEM, 0.0, 1.0), 1.0)[1]
     assert method.step_costs(state)["updates"] == 0
