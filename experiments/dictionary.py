@@ -4,47 +4,67 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 from matplotlib.axes import Axes
 
 import depjax as dj
 from depjax import analysis, plots
+from depjax.base import BlockStream
 from depjax.base.axis import cells
 from depjax.experiments.common import load, run_script, save_numbers, slope_text
 from depjax.experiments.networks import output_name, save_network_figure
-from depjax.experiments.subgraphs import plot_errors, tune_then_time
+from depjax.experiments.subgraphs import plot_errors, tuned_runs
 from depjax.problems import DictionaryLearning
-from depjax.streams import Batched, Reference
-from depjax.theory import Parameters, PostProcessed, SampledIterate, StationarityGap
+from depjax.streams import Batched
+from depjax.theory import PostProcessed, SampledIterate, StationarityGap
 
-RUN = 100_000
+RUNS = 10
 
 
-class Counted(Reference):
+class Counted(BlockStream):
     """A motif chain whose law is the frequency of each distinct patch in `size` samples."""
 
+    chain: Any
     patches: np.ndarray
-    weights: np.ndarray
+    frequencies: np.ndarray
+    """A row for each of the independent runs that the samples come from."""
 
     def __init__(self, chain: Any, size: int) -> None:
-        super().__init__(chain, size)
-        keys = jax.random.split(jax.random.key(1), size // RUN)
-        bits = np.vstack([np.packbits(np.asarray(dj.sample(chain, k, RUN)) > 0, 1) for k in keys])
-        _, first, counts = np.unique(bits.view(f"V{bits.shape[1]}"), True, return_counts=True)
+        keys, length = jax.random.split(jax.random.key(1), RUNS), size // RUNS
+        bits = np.vstack(
+            [np.packbits(np.asarray(dj.sample(chain, k, length)) > 0, 1) for k in keys]
+        )
+        _, first, kinds = np.unique(bits.view(f"V{bits.shape[1]}").ravel(), True, True)
+        counts = [np.bincount(run, minlength=len(first)) for run in kinds.reshape(RUNS, length)]
+        self.chain, self.frequencies = chain, np.array(counts) / length
         self.patches = np.unpackbits(bits[first], 1, chain.k**2).astype(float)
-        self.weights = counts / len(bits)
 
-    def law(self, params: Any = None) -> tuple[Any, Any]:
-        return self.patches, self.weights
+    def init(self, key: PRNGKeyArray) -> PyTree:
+        return self.chain.init(key)
+
+    def noise(self, key: PRNGKeyArray, n: int) -> PyTree:
+        return self.chain.noise(key, n)
+
+    def advance(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[Array, PyTree]:
+        return self.chain.advance(noise, state, params)
+
+    def advance_many(self, noise: PyTree, state: PyTree, params: PyTree) -> tuple[Array, PyTree]:
+        return self.chain.advance_many(noise, state, params)
+
+    def law(self, params: PyTree = None) -> tuple[ArrayLike, ArrayLike]:
+        return self.patches, self.frequencies.mean(axis=0)
+
+    def law_replicates(self, params: PyTree = None) -> tuple[ArrayLike, ArrayLike]:
+        """The law of each run. Their spread gives the measures' floor."""
+        return jnp.broadcast_to(self.patches, (RUNS, *self.patches.shape)), self.frequencies
 
 
 def main(out: Path, quick: bool = False) -> None:
     config = load("dictionary", quick)
-    measures = config.measures | {"atoms": Parameters()}
-    results = tune_then_time(
-        config, measures=measures, seeds=config.seeds // 2, seed=config.seed + 1
-    )
+    results = tuned_runs(config)
     graph = next(iter(cells(config.stream))).stream.chain.component()
     gaps = corollary(graph, config.figure["corollary"])
     draw(results, gaps, out)

@@ -10,7 +10,7 @@ from depjax import analysis, plots
 from depjax.base.axis import cells
 from depjax.experiments.common import load, run_script, save_numbers
 from depjax.experiments.networks import output_name, save_network_figure
-from depjax.experiments.subgraphs import plot_errors, tune_then_time, tuned_runs
+from depjax.experiments.subgraphs import plot_errors, tuned_runs
 from depjax.streams import sample
 
 TABULATED = [30, 100, 300]
@@ -20,11 +20,9 @@ TARGET = 0.15
 
 def main(out: Path, quick: bool = False) -> None:
     config = load("figure1", quick)
-    # Tuning off the clock compiles a second set of programs, which a few short runs do not repay.
-    tuned = tuned_runs(config.run(progress=True)) if quick else tune_then_time(config)
     results = {
         network: {label: median_clock(runs) for label, runs in methods.items()}
-        for network, methods in tuned.items()
+        for network, methods in tuned_runs(config).items()
     }
     save_numbers(out, output_name("figure1", results), errors_table(results))
     print(f"\n{times_table(results)}")

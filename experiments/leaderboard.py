@@ -1,4 +1,4 @@
-"""Every method on three problems at three relaxation times, tuned on held-out seeds."""
+"""Ten methods on three problems at three relaxation times, tuned on held-out seeds."""
 
 import json
 import warnings
@@ -21,7 +21,9 @@ PARTS = ("estimate", "low", "high")
 def main(out: Path, quick: bool = False) -> None:
     config = load("leaderboard", quick)
     settings = config.figure
-    scores = score(config.run(progress=True), settings["baseline"])
+    with warnings.catch_warnings():  # the table and the figure mark these choices
+        warnings.filterwarnings("ignore", ".*on the edge of the values tried")
+        scores = score(config.run(progress=True), settings["baseline"])
     groups = [
         {name: x for name, x in scores.items() if (name in settings["with_tables"]) == has_table}
         for has_table in (False, True)
@@ -41,10 +43,7 @@ def main(out: Path, quick: bool = False) -> None:
 def score(result: xr.DataTree, baseline: str) -> dict[str, xr.Dataset]:
     """Each method's held-out mean, its paired ratio to the baseline, and its tuned constants."""
     analysis.check_budget(result, strict=True)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*grid's edge")  # the table and the figure mark these
-        tuned = analysis.by_method(analysis.tune(result, "moreau"))
-    grids, scores = analysis.by_method(result), {}
+    tuned, scores = analysis.by_method(result), {}
     for name, data in tuned.items():
         last, reference = (x["moreau"].isel(samples=-1, drop=True) for x in (data, tuned[baseline]))
         ratio = analysis.compare(last, reference, ratio=True)
@@ -53,7 +52,7 @@ def score(result: xr.DataTree, baseline: str) -> dict[str, xr.Dataset]:
         extras |= {"diverged": data["diverged"].sum("seed"), "on_edge": data["on_edge"]}
         scores[name] = analysis.mean_interval(last).assign(extras)
         scores[name] = scores[name].assign_coords({axis: data[axis] for axis in axes})
-        scores[name].attrs["ends"] = {axis: grids[name][axis].values[[0, -1]] for axis in axes}
+        scores[name].attrs["axes"] = axes
     return scores
 
 
@@ -71,7 +70,7 @@ def summary(groups: list[dict[str, xr.Dataset]], settings: Any, protocol: str) -
     diverged = sum(int(data["diverged"].sum()) for group in groups for data in group.values())
     notes = [
         f"m is the relaxation time. The ratio is to {baseline} on the same seeds; * marks one "
-        "whose paired 95% interval excludes 1. † A tuned value is on the edge of its grid. A "
+        "whose paired 95% interval excludes 1. † A tuned value is on the edge of those tried. A "
         "method with a table keeps a row for each state, fills them all first, and is told the "
         f"stationary law. Scored runs that diverged: {diverged}."
     ]
@@ -95,10 +94,9 @@ def details(scores: dict[str, xr.Dataset]) -> analysis.Table:
         for problem in data["problem"].values:
             for m in data["relaxation_time"].values:
                 cell = data.sel(problem=problem, relaxation_time=m)
-                constants = ", ".join(
-                    f"{axis} = {cell[axis].item():.3g}" + " †" * (cell[axis].item() in ends)
-                    for axis, ends in data.attrs["ends"].items()
-                )
+                chosen = {axis: cell[axis].item() for axis in data.attrs["axes"]}
+                constants = ", ".join(f"{axis} = {value}" for axis, value in chosen.items())
+                constants += " †" if cell["on_edge"] else ""
                 ratio = xr.Dataset({x: cell[f"ratio_{x}"] for x in PARTS})
                 rows.append([name, problem, m, constants, cell, ratio, cell["diverged"]])
     columns = ["method", "problem", "relaxation time", "constants", "score", "ratio", "diverged"]
@@ -128,7 +126,7 @@ def draw(groups: list[dict[str, xr.Dataset]], settings: Any, protocol: str) -> A
         axes[1, column].set(xlim=(settings["floor"] / 2, 1), xlabel="Moreau gradient norm")
     times = zip(reference["relaxation_time"].values, MARKERS, strict=True)
     key: Any = [(f"relaxation time {m:g}", {"marker": marker}) for m, marker in times]
-    key += [("tuned value on its grid's edge", {"marker": "o", "markerfacecolor": "white"})]
+    key += [("tuned value on the search's edge", {"marker": "o", "markerfacecolor": "white"})]
     key += [(settings["baseline"], {"linestyle": "--", "linewidth": 0.7, "color": "#999999"})]
     plain: Any = {"color": "#333333", "linestyle": "", "markersize": 4.5}
     handles = [Line2D([], [], label=label, **(plain | style)) for label, style in key]

@@ -1,6 +1,5 @@
 """What the figures on networks share: their stream, their tuning and their panels."""
 
-import dataclasses
 import math
 import warnings
 from typing import Any
@@ -15,7 +14,6 @@ from matplotlib.axes import Axes
 
 from depjax import analysis, plots
 from depjax.base import BlockStream, DepjaxWarning
-from depjax.base.axis import find_axes, select
 from depjax.config import Config
 from depjax.streams import Recorded, sample
 
@@ -73,44 +71,16 @@ def _frequencies(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[np.pad(first, (0, spare))], np.pad(counts / len(rows), (0, spare))
 
 
-def tuned_runs(result: xr.DataTree) -> dict[str, dict[str, xr.Dataset]]:
-    """For each network and method, the later seeds at the constant that the earlier ones chose."""
-    with warnings.catch_warnings():  # the ranges are the paper's, and the tables show the choice
-        warnings.simplefilter("ignore", DepjaxWarning)
-        methods = analysis.by_method(analysis.tune(result, "error"))
+def tuned_runs(config: Config) -> dict[str, dict[str, xr.Dataset]]:
+    """Run a config's search, and return the held-out runs by network and method."""
+    with warnings.catch_warnings():  # the tables show each chosen constant
+        warnings.filterwarnings("ignore", ".*on the edge of the values tried", DepjaxWarning)
+        methods = analysis.by_method(config.run(progress=True))
     networks = next(iter(methods.values()))["network"].values
     return {
         str(network): {label: runs.sel(network=network) for label, runs in methods.items()}
         for network in networks
     }
-
-
-def tune_then_time(config: Config, **changes: Any) -> dict[str, dict[str, xr.Dataset]]:
-    """`tuned_runs` of a timed config, for less: only the chosen constants run on the clock.
-
-    Tuning needs only the last error, which spares it most of the exact coding. `changes` apply to
-    the timed runs, of which the last `config.seeds // 2` are kept.
-    """
-    grids = {label: method for label, method in config.methods.items() if find_axes(method)}
-    half = config.seeds // 2
-    trial = dataclasses.replace(
-        config, methods=grids, seeds=half, timed=False, checkpoints=[config.samples]
-    )
-    scores, results = analysis.by_method(trial.run(progress=True)), {}
-    for index, network in enumerate(find_axes(config.stream)["network"].labels):
-        methods, tuned = dict(config.methods), {}
-        for label, grid in grids.items():
-            errors = scores[label]["error"].sel(network=network)[..., -1].mean("seed", skipna=False)
-            best = int(errors.argmin("c"))
-            methods[label] = select(grid, {"c": best})
-            tuned[label] = {"c": errors["c"][best].item(), "on_edge": best in (0, errors.size - 1)}
-        stream = select(config.stream, {"network": index})
-        timed = dataclasses.replace(config, stream=stream, methods=methods, **changes)
-        results[network] = {
-            label: runs.isel(seed=slice(-half, None)).assign_coords(tuned.get(label, {}))
-            for label, runs in analysis.by_method(timed.run(progress=True)).items()
-        }
-    return results
 
 
 def plot_errors(methods: dict[str, xr.Dataset], by_time: Axes, by_samples: Axes) -> None:

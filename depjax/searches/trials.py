@@ -65,7 +65,6 @@ class Trials:
         self._lines: dict[Point, Line] = {}
         first = max(budget // 2, self.size) if space.scales else budget
         self._first_grid = _spread(space, first)
-
         self.best = self._first_grid[0]
 
     def record(self, scores: Mapping[Point, Score]) -> None:
@@ -129,12 +128,11 @@ class Trials:
         if not has_left_grid and not line.score.diverged:
             yield from self._first_grid
         if line.is_lost or line.is_on_edge:
-            yield from self._at(
-                best, itertools.islice(line.outward(), ROUND if line.is_lost else 2)
-            )
-        if self._budget - len(self.scores) <= ROUND:
+            count = ROUND if line.is_lost else 2
+            yield from self._at(best, itertools.islice(line.outward(), count))
+        if self._budget - len(self.scores) <= ROUND:  # the last trials go to the best line
             yield from self._at(best, line.around_best(min(0.1, scale.spacing)))
-        for finest in (0.6, 0.3, 0.15):
+        for finest in (0.6, 0.3, 0.15):  # no line is polished while another is still coarse
             yield from in_turn(
                 self._at(best, line.around_best(finest)),
                 self._at(best, itertools.islice(line.outward(), 2)),
@@ -142,6 +140,7 @@ class Trials:
                 *(self._new_lines(axis) for axis in range(len(best)) if axis != self._main),
             )
 
+        # What is left of the budget fills the gaps.
         finest = min(0.02, scale.spacing / 8)
         yield from self._at(best, line.around_best(3 * finest))
         yield from in_turn(*(self._at(x, self._line(x).anywhere(finest)) for x in self._ranked()))

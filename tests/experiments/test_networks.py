@@ -14,7 +14,7 @@ from depjax import Graph, PivotChain, plots
 from depjax.base.axis import cells
 from depjax.config import load_config
 from depjax.experiments import denoising, figure1, networks
-from depjax.experiments.subgraphs import replayed, tune_then_time, tuned_runs
+from depjax.experiments.subgraphs import replayed, tuned_runs
 from depjax.loop.keys import Use, seed_keys
 
 GRAPH = random_graph(30, 90)
@@ -25,6 +25,7 @@ seeds = 4
 samples = 6
 checkpoints = [0, 2, 6]
 timed = true
+search.trials = 3
 methods.sgd = {{ optimizer = "sgd", learning_rate = {{ name = "c", sweep = [1e-4, 0.1, 1e-3] }} }}
 measures.error = {{ use = "NormalizedError" }}
 measures.atoms = {{ use = "Parameters" }}
@@ -54,11 +55,10 @@ graph.sweep.paw = {{ use = "depjax:Graph.from_edges", edges = [[0, 1], [1, 2], [
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("run", [lambda config: tuned_runs(config.run()), tune_then_time])
-def test_a_timed_figure_reports_the_tuned_run_on_the_later_seeds(tmp_path, run):
+def test_a_timed_figure_reports_the_tuned_run_on_the_later_seeds(tmp_path):
     (tmp_path / "race.toml").write_text(CONFIG)
     config = load_config(tmp_path / "race.toml")
-    runs = run(config)["paw"]["sgd"]
+    runs = tuned_runs(config)["paw"]["sgd"]
     stream = next(cells(config.stream))
     assert (runs["c"].item(), runs["seed"].values.tolist()) == (0.1, [2, 3])
     assert runs["samples"].values.tolist() == [0, 2, 6]

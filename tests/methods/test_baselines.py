@@ -192,7 +192,7 @@ def test_a_table_is_filled_first_and_then_follows_the_stream(x64, problem, prox,
 def test_the_leaderboard_runs_published_forms_under_their_authors_names():
     config = tomllib.loads((files("depjax.configs") / "leaderboard.toml").read_text("utf-8"))
     published = {
-        "MLMC": lambda entry: entry["cap"] == {"use": "Horizon"},
+        "MLMC": lambda entry: {"use": "Horizon"} in entry["cap"]["sweep"].values(),
         "MCSAG": lambda entry: "hitting_time" in entry,
         "Replay": lambda entry: False,
     }
