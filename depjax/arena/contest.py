@@ -101,8 +101,9 @@ class Contest:
     def starts_finite(self) -> bool:
         """Whether the error is still finite after one step, for any seed and constant."""
         arguments = _arguments(self._instance, {"it": self.method})
+        arguments.update(seeds=TUNING_SEEDS, checkpoints=[1])
         with _noting(self._instance):
-            runs = sweep(**arguments | {"seeds": TUNING_SEEDS, "checkpoints": [1]}, progress=False)
+            runs = sweep(**arguments, progress=False)
         return bool(np.isfinite(runs["it"]["error"]).any())
 
 
