@@ -33,6 +33,7 @@ nav:
       - sweeps.md
       - measures.md
       - comparing.md
+      - results.md
       - search.md
       - arena.md
       - predictions.md

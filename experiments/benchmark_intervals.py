@@ -1,8 +1,10 @@
 """How often three 95% intervals hold the truth, and how wide they are, on simulated seeds.
 
-Prints the tables of docs/comparing.md. Run it with `python experiments/benchmark_intervals.py`.
+Prints the tables of docs/comparing.md and docs/results.md. Run it with
+`python experiments/benchmark_intervals.py`.
 """
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -129,7 +131,44 @@ def estimates() -> analysis.Table:
     return analysis.Table(["Runs", "Estimate", *map(str, SEEDS)], rows)
 
 
+def power_laws(n: int, p: float, memory: float, slow: float) -> xr.DataArray:
+    """Runs whose mean is t^(−1/p), with log-normal noise that lasts from checkpoint to checkpoint.
+
+    A share `slow` of the runs stays five times higher than the others.
+    """
+    rng, times = np.random.default_rng(n), np.geomspace(1, 1e5, 51)
+    noise = rng.standard_normal((len(times), TRIALS, n))
+    for j in range(1, len(times)):
+        noise[j] = memory * noise[j - 1] + np.sqrt(1 - memory**2) * noise[j]
+    heights = np.where(rng.random((TRIALS, n)) < slow, 5, 1) / (1 + 4 * slow)
+    runs = times[:, None, None] ** (-1 / p) * heights * np.exp(0.5 * noise - 0.125)
+    dims = ["samples", "trial", "seed"]
+    return xr.DataArray(runs, {"samples": times}, dims, attrs={"direction": "minimize"})
+
+
+def exponents() -> analysis.Table:
+    """The tolerances are the true mean after 100 and after 10,000 samples."""
+    rows, seeds = [], (4, 8, 16, 32, 128)
+    kinds = {
+        "Independent": (0, 0),
+        "Lasting": (0.9, 0),
+        "Lasting, one run in five slow": (0.9, 0.2),
+    }
+    for (kind, shape), p in itertools.product(kinds.items(), (2, 4)):
+        cells = []
+        for n in seeds:
+            fit = analysis.sample_exponent(power_laws(n, p, *shape), np.power([1e2, 1e4], -1 / p))
+            shown = fit.dropna("trial", subset=["estimate"])
+            withheld = 100 * (1 - shown.sizes["trial"] / TRIALS)
+            cells.append(
+                coverage(ends(shown), p) + (f" ({withheld:.0f})" if withheld >= 0.5 else "")
+            )
+        rows.append([kind, p, *cells])
+    return analysis.Table(["Noise", "p", *map(str, seeds)], rows)
+
+
 if __name__ == "__main__":
     with np.errstate(invalid="ignore", divide="ignore"):
         print(means().render("markdown"))
     print(estimates().render("markdown"))
+    print(exponents().render("markdown"))

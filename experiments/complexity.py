@@ -19,7 +19,7 @@ SHADE: Any = {"color": "black", "alpha": 0.045, "linewidth": 0}
 GUIDES = {
     "last": ("(a) E‖∇φ(θ_t)‖", "−1/4"),
     "random": ("(b) E‖∇φ(θ_τ)‖", "−1/4"),
-    "cost": ("(c) N(ε)", "−4"),
+    "cost": ("(c) N against 1/ε", "4"),
     "last_squared": ("E‖∇φ(θ_t)‖²", "−1/2"),
     "random_squared": ("E‖∇φ(θ_τ)‖²", "−1/2"),
 }
@@ -79,7 +79,8 @@ def draw_cost(ax: Axes, methods: Methods, window: list[int]) -> None:
     eps = np.geomspace(largest, 1.001 * smallest, 18)
     for number, (label, data) in enumerate(methods.items()):
         cost, line = analysis.samples_to_reach(data["random"], eps), look(label)
-        entry = f"{analysis.format_estimate(cost_exponent(data, window), '.2f')}  {label}"
+        exponent = analysis.sample_exponent(data["random"], window=window)
+        entry = f"{analysis.format_estimate(exponent, '.2f')}  {label}"
         ax.loglog(eps, cost.estimate, label=entry, markevery=(number, 3), **line)
         ax.fill_between(eps, cost.low, cost.high, color=line["color"], alpha=0.2, linewidth=0)
     # Both guides leave one point above the curves, and rise by the same factor.
@@ -95,7 +96,7 @@ def draw_cost(ax: Axes, methods: Methods, window: list[int]) -> None:
     ax.set(title="(c) Samples until (b) stays below ε", xlabel="tolerance ε", ylabel="samples")
     ax.set(xlim=(1.1 * eps[0], eps[-1] / 1.2), ylim=(window[0] / 800, 6 * end))
     plain_ticks(ax.xaxis)
-    ax.legend(title="fitted exponent", loc="lower right", **LEGEND)
+    ax.legend(title="fitted $p$ of $ε^{-p}$", loc="lower right", **LEGEND)
 
 
 def plain_ticks(axis: Axis) -> None:
@@ -104,18 +105,12 @@ def plain_ticks(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def cost_exponent(data: xr.Dataset, window: list[int]) -> xr.Dataset:
-    """ε ∝ N^p means N ∝ ε^(1/p), and the interval's ends change places."""
-    fit = analysis.fit_rate(data["random"], window)
-    return xr.Dataset({"estimate": 1 / fit.estimate, "low": 1 / fit.high, "high": 1 / fit.low})
-
-
 def exponents(methods: Methods, window: list[int]) -> analysis.Table:
     columns = []
     for data in methods.values():
         data = data.drop_vars("diverged").assign(last_squared=data["last"] ** 2)
         fits = {name: analysis.fit_rate(data[name], window) for name in map(str, data)}
-        columns.append(fits | {"cost": cost_exponent(data, window)})
+        columns.append(fits | {"cost": analysis.sample_exponent(data["random"], window=window)})
     rows = [
         [*texts, *(analysis.format_estimate(column[name], ".3f") for column in columns)]
         for name, texts in GUIDES.items()

@@ -1,6 +1,5 @@
 """How often the confidence intervals from one run hold the solution."""
 
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +15,12 @@ MEASURES = {
 
 def main(out: Path, quick: bool = False) -> None:
     config = load("inference", quick)
-    node = config.run(progress=True)["averaged"].dataset.sel(samples=slice(20, None))
+    result = config.run(progress=True)
+    node = result["averaged"].dataset.sel(samples=slice(20, None))
     solution = theory.predict(config.problem, next(cells(config.stream))).solution
     times, shown = node["relaxation_time"].values, (config.figure["early"], config.samples)
-    rows = []
-    for m, n in itertools.product(times, shown):
-        cell = node.sel(relaxation_time=m, samples=n)
-        shares = [analysis.coverage(cell[name], solution).squeeze() for name in MEASURES]
-        texts = [analysis.format_estimate(share, ".2f") for share in shares]
-        rows.append([m, n, *texts, f"{shares[1].half_width / shares[0].half_width:.2f}"])
-    columns = ["m", "samples", *(label for label, _ in MEASURES.values()), "width ratio"]
-    note = "The share of seeds covered, and random scaling's median width over that of batch means."
-    save_numbers(out, "inference", analysis.Table(columns, rows, notes=note))
+    table = analysis.report(result, solution=solution, checkpoints=shown)["coverage"]
+    save_numbers(out, "inference", table)
 
     with plots.style():
         figure, axes = plots.subplots(2, 3, (11, 6.4))

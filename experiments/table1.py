@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import equinox as eqx
-import numpy as np
 import xarray as xr
 
 import depjax as dj
@@ -38,9 +37,8 @@ def run(config: Config, name: str, data: str, method: str, measures: list[str], 
 
 
 def exponent(values: xr.DataArray, window: list[int]) -> str:
-    """An error ∝ N^s takes N ∝ ε^(−p) samples, with p = −1/s; one that does not fall has p = ∞."""
-    slope = analysis.fit_rate(values, window)[["estimate", "low", "high"]]
-    return analysis.format_estimate((-1 / slope).where(slope < 0, np.inf), ".1f")
+    """The p of the samples N ∝ 1/εᵖ that an error of ε takes, and its interval."""
+    return analysis.format_estimate(analysis.sample_exponent(values, window=window), ".1f")
 
 
 def main(out: Path, quick: bool = False) -> None:

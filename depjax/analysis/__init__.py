@@ -2,6 +2,8 @@
 
 from depjax.analysis.comparison import check_budget, compare
 from depjax.analysis.errors import bias_variance, coverage
+from depjax.analysis.exponents import sample_exponent
+from depjax.analysis.families import percentiles
 from depjax.analysis.intervals import mean_interval
 from depjax.analysis.rates import fit_rate, samples_to_reach
 from depjax.analysis.reporting import report
@@ -19,7 +21,9 @@ __all__ = [
     "fit_rate",
     "format_estimate",
     "mean_interval",
+    "percentiles",
     "report",
+    "sample_exponent",
     "samples_to_reach",
     "tune",
 ]

@@ -12,7 +12,7 @@ import xarray as xr
 from depjax.analysis.intervals import over_cells, student
 from depjax.analysis.results import as_values
 from depjax.analysis.withholding import missing_reason, withhold
-from depjax.base.checks import real
+from depjax.base.checks import flag, real
 from depjax.base.imports import deferred
 
 if TYPE_CHECKING:
@@ -74,16 +74,20 @@ def bias_variance(values: xr.DataArray, solution: PyTree, level: float = 0.95) -
     return withhold(found, is_missing, missing_reason(values))
 
 
-def coverage(values: xr.DataArray, solution: PyTree, level: float = 0.95) -> xr.Dataset:
+def coverage(
+    values: xr.DataArray, solution: PyTree, level: float = 0.95, *, pooled: bool = False
+) -> xr.Dataset:
     """The share of seeds whose interval holds the solution, for each entry and checkpoint.
 
-    A run that has diverged counts as a miss. The share is NaN where no run has an interval yet,
-    and where a reading is missing.
+    A run that has diverged counts as a miss. The share is withheld where no run has an interval
+    yet, and where a reading is missing. It is then NaN, and the attribute `withheld` says why.
 
     Args:
         values: The measure `BatchMeans` or `RandomScaling`.
         solution: θ*, as for `bias_variance`.
         level: The confidence level of the Clopper–Pearson interval around the share.
+        pooled: Give the mean share of all entries. The entries of one run may hit or miss together,
+            so the interval still counts each seed as one trial.
 
     Returns:
         `estimate`, `low` and `high` of the share, and the intervals' median `half_width`.
@@ -95,37 +99,44 @@ def coverage(values: xr.DataArray, solution: PyTree, level: float = 0.95) -> xr.
         >>> coverage(values, 0.0).estimate.values.tolist()
         [0.5]
     """
+    errors, widths = errors_and_widths(values, solution)
+    each = ["seed", f"{values.name}_1"] if flag("pooled", pooled) else ["seed"]
+    n = values.sizes["seed"]
 
-    def summarise(errors: np.ndarray, widths: np.ndarray) -> Sequence[np.ndarray]:
-        n, hits = errors.shape[-1], np.sum((abs(errors) <= widths) & (widths < np.inf), axis=-1)
+    def summarise(is_hit: np.ndarray, widths: np.ndarray) -> Sequence[np.ndarray]:
+        runs = tuple(range(-len(each), 0))
+        hits = is_hit.sum(runs) / (is_hit.shape[-1] if pooled else 1)
         low = scipy.special.betaincinv(hits, n - hits + 1, (1 - level) / 2)
         high = scipy.special.betaincinv(hits + 1, n - hits, (1 + level) / 2)
-        ends = hits / n, np.where(hits > 0, low, 0), np.where(hits < n, high, 1)
-        is_early = np.all(widths == np.inf, axis=-1) & np.any(np.isfinite(errors), axis=-1)
-        return [*(np.where(is_early, np.nan, end) for end in ends), np.median(widths, axis=-1)]
+        ends = np.where(hits > 0, low, 0), np.where(hits < n, high, 1)
+        return hits / n, *ends, np.median(widths, runs)
 
-    arrays = errors_and_widths(values, solution)
-    found = over_cells(summarise, arrays, [["seed"], ["seed"]], level, ["half_width"])
-    is_missing = (arrays[0].isnull() | arrays[1].isnull()).any("seed")
+    is_hit = (abs(errors) <= widths) & (widths < np.inf)
+    found = over_cells(summarise, [is_hit, widths], [each, each], level, ["half_width"])
+    is_early = (widths == np.inf).all(each) & (abs(errors) < np.inf).any(each)
+    found = withhold(found, is_early, "the runs have averaged too few iterates for an interval")
+    is_missing = (errors.isnull() | widths.isnull()).any(each)
     return withhold(found, is_missing, missing_reason(values))
+
+
+def is_interval(values: xr.DataArray) -> bool:
+    """Whether a measure has the two rows of an interval: the estimate and the half-width."""
+    rows = f"{values.name}_0"
+    has_shape = values.sizes.get(rows) == 2 and _entries(values) == [rows, f"{values.name}_1"]
+    return has_shape and not np.any(values.isel({rows: 1}) < 0)
 
 
 def errors_and_widths(values: xr.DataArray, solution: PyTree) -> Sequence[xr.DataArray]:
     """θ̄ − θ* and the half-width, which is +inf where a run has no interval."""
     values = as_values(values, "seed")
-    rows, columns = f"{values.name}_0", f"{values.name}_1"
-    if (
-        values.sizes.get(rows) != 2
-        or columns not in values.dims
-        or np.any(values.isel({rows: 1}) < 0)
-    ):
+    if not is_interval(values):
         raise ValueError(
             "values must be the measure BatchMeans or RandomScaling, with its two rows, the "
             f"estimate and the half-width, and its dimension of entries; got {dict(values.sizes)}"
         )
-    estimates, widths = (values.isel({rows: row}, drop=True) for row in (0, 1))
+    estimates, widths = (values.isel({f"{values.name}_0": row}, drop=True) for row in (0, 1))
     widths = widths.where(~(widths >= confidence.UNBOUNDED), np.inf)
-    return _errors(estimates, solution, [columns]), widths
+    return _errors(estimates, solution, [f"{values.name}_1"]), widths
 
 
 def _entries(values: xr.DataArray) -> list[Hashable]:
@@ -134,12 +145,18 @@ def _entries(values: xr.DataArray) -> list[Hashable]:
 
 
 def _errors(values: xr.DataArray, solution: PyTree, entries: list[Hashable]) -> xr.DataArray:
+    values, point = xr.align(values, as_point(solution, values, entries), join="exact")
+    return values - point
+
+
+def as_point(solution: PyTree, values: xr.DataArray, entries: list[Hashable]) -> xr.DataArray:
+    """θ* along the dimensions `entries` of a measure, after checking its shape."""
     if isinstance(solution, xr.DataArray):
         if unknown := set(solution.dims) - set(values.dims):
             raise ValueError(
                 f"the solution has the dimension {unknown.pop()!r}, and values has not"
             )
-        return np.subtract(*xr.align(values, solution, join="exact"))  # type: ignore[return-value]
+        return solution
     if solution is None:
         raise ValueError("the solution is None; theory.predict(problem, stream) finds one")
     leaves = [real("solution", x, array=True) for x in tree.leaves(solution) if not callable(x)]
@@ -150,4 +167,4 @@ def _errors(values: xr.DataArray, solution: PyTree, entries: list[Hashable]) -> 
             f"the solution must have the shape of the measure's entries, {tuple(shape)}; got "
             f"{np.shape(leaves[0]) if len(leaves) == 1 else flat.shape}"
         )
-    return values - xr.DataArray(flat.reshape(shape), dims=entries)
+    return xr.DataArray(flat.reshape(shape), dims=entries)

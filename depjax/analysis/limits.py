@@ -1,7 +1,8 @@
 """A result beside the statistical limit of the problem and the stream that it ran on."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -41,10 +42,7 @@ def statistical_limit(
     The limit is the measure's mean at the least error that is possible after `counts` samples. In a
     setting that has no limit, the numbers are NaN, and the attribute `notes` gives the reason.
     """
-    if not isinstance(setup, tuple | list) or len(setup) != 3 or not isinstance(setup[2], Mapping):
-        raise TypeError(
-            f"predict must be the (problem, stream, measures) of the sweep; got {setup!r:.60}"
-        )
+    _check_form(setup)
     if (cost := cost_name(data)) != "samples":
         raise ValueError(f"the statistical limit is against samples, and not against {cost}")
     if measure not in setup[2]:
@@ -66,15 +64,12 @@ def statistical_limit(
         _check_same(name, result, (setup[0], setup[1], of_points), measure, trust)
     parts = *setup[:2], setup[2][measure]
     axes = find_axes(parts)
-    coords = {name: np.atleast_1d(data[name].values) for name in axes}
+    coords = _coordinates(parts, data)
     shape = tuple(map(len, coords.values()))
     predictions = np.empty(shape, object)
     optima, limits = np.full(shape, np.nan), np.full((*shape, len(counts)), np.nan)
     failures = []
-    for place in itertools.product(*map(range, shape)):
-        setting = {name: coords[name][i].item() for name, i in zip(axes, place, strict=True)}
-        labels = {name: xr.DataArray(list(axis.labels), name=name) for name, axis in axes.items()}
-        problem, stream, one = select(parts, {k: index_of(labels[k], setting[k]) for k in axes})
+    for place, setting, (problem, stream, one) in _settings(parts, coords):
         try:
             problem = problem.under(stream)
             predictions[place] = prediction = theory.predict(problem, stream)
@@ -94,6 +89,73 @@ def statistical_limit(
     return xr.Dataset(variables, coords | {"samples": list(counts)}, {"notes": notes})
 
 
+def solutions(results: Results, setup: Setup, values: xr.DataArray, trust: bool) -> xr.Dataset:
+    """For each setting of the interval `values`: θ* as `point`, and its standard `error`.
+
+    Where θ* is not known, it is NaN, and the attribute `notes` gives the reason.
+    """
+    _check_form(setup)
+    for name, result in named_results(results).items():
+        _check_same(name, result, (setup[0], setup[1], {"any": Parameters()}), None, trust)
+    coords, along = _coordinates(setup[:2], values), f"{values.name}_1"
+    shape = (*map(len, coords.values()), values.sizes[along])
+    points, errors, failures = np.full(shape, np.nan), np.zeros(shape), []
+    for place, setting, (problem, stream) in _settings(setup[:2], coords):
+        try:
+            point, error = _solution(problem.under(stream), stream)
+        except ValueError as cause:
+            failures.append(f"at {setting_text(setting)}: {cause}" if coords else str(cause))
+            continue
+        if point.size != shape[-1]:
+            raise ValueError(
+                f"{values.name!r} has {shape[-1]} entries and θ* has {point.size}; give the values "
+                "that these intervals should hold with --solution"
+            )
+        points[place], errors[place] = point, error
+    if np.isnan(points).all():
+        raise ValueError(f"{failures[0]}; if you know θ*, give it with --solution")
+    dims, notes = [*coords, along], [f"Note: θ* is not known {failure}." for failure in failures]
+    return xr.Dataset({"point": (dims, points), "error": (dims, errors)}, coords, {"notes": notes})
+
+
+def _solution(problem: Problem, stream: Stream) -> tuple[np.ndarray, np.ndarray | float]:
+    """θ* and its error. An exact prediction comes first, as it finds the θ* nearest the start."""
+    known = getattr(problem, "solution", None)
+    try:
+        prediction = theory.predict(problem, stream)
+    except ValueError:
+        if known is None:
+            raise
+        return flat(known), 0.0
+    if prediction.standard_errors is None:
+        return flat(prediction.solution), 0.0
+    if known is not None:
+        return flat(known), 0.0
+    return flat(prediction.solution), flat(prediction.standard_errors["solution"])
+
+
+def _check_form(setup: Setup) -> None:
+    if not isinstance(setup, tuple | list) or len(setup) != 3 or not isinstance(setup[2], Mapping):
+        raise TypeError(
+            f"predict must be the (problem, stream, measures) of the sweep; got {setup!r:.60}"
+        )
+
+
+def _coordinates(parts: Sequence[object], data: xr.Dataset | xr.DataArray) -> dict[str, np.ndarray]:
+    """The values that `data` has of the axes in `parts`."""
+    return {name: np.atleast_1d(data[name].values) for name in find_axes(parts)}
+
+
+def _settings(
+    parts: Sequence[object], coords: Mapping[str, np.ndarray]
+) -> Iterator[tuple[tuple[int, ...], dict[str, object], Any]]:
+    """Each setting's position, its values, and `parts` with those values in place of the axes."""
+    labels = {k: xr.DataArray(list(axis.labels), name=k) for k, axis in find_axes(parts).items()}
+    for place in itertools.product(*(range(len(values)) for values in coords.values())):
+        setting = {name: coords[name][i].item() for name, i in zip(coords, place, strict=True)}
+        yield place, setting, select(parts, {k: index_of(labels[k], setting[k]) for k in coords})
+
+
 def _no_law(params: PyTree) -> PyTree:
     raise ValueError(
         "this stream has no exact law, and the error of a reference sample would hide the "
@@ -101,7 +163,9 @@ def _no_law(params: PyTree) -> PyTree:
     )
 
 
-def _check_same(name: str, result: xr.DataTree, setup: Setup, measure: str, trust: bool) -> None:
+def _check_same(
+    name: str, result: xr.DataTree, setup: Setup, measure: str | None, trust: bool
+) -> None:
     """Refuse a problem, a stream or a measure that is not the result's."""
     from depjax.sweeps import dry_run
 

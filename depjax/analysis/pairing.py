@@ -47,9 +47,10 @@ class Pair:
             return ""
         return f"their seconds were taken on different devices ({old} and {new}); time both on one"
 
-    def why_other_setup(self, measure: str) -> str:
+    def why_other_setup(self, measure: str | None) -> str:
         """Why the problem, the stream or one measure may not be the same, whatever the seeds."""
-        return self._first_reason(("problem",), ("stream",), ("measures", measure))
+        measures = [] if measure is None else [("measures", measure)]
+        return self._first_reason(("problem",), ("stream",), *measures)
 
     def _first_reason(self, *paths: tuple[str, ...]) -> str:
         """A difference in any of these parts, or else a part that could not be checked."""

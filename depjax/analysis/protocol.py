@@ -1,6 +1,5 @@
 """The steps that come before a report and before a figure."""
 
-import json
 import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,7 +9,9 @@ import xarray as xr
 from depjax.analysis.combining import Results, align, combine, named_results
 from depjax.analysis.comparison import judge_budget
 from depjax.analysis.costs import priced
-from depjax.analysis.directions import declare, trend_of
+from depjax.analysis.directions import declare, trend_of, undeclared
+from depjax.analysis.exponents import gap_to
+from depjax.analysis.families import tuned_for
 from depjax.analysis.notes import warned
 from depjax.analysis.partial import is_partial, so_far
 from depjax.analysis.results import (
@@ -23,6 +24,7 @@ from depjax.analysis.results import (
     own_axes,
     pick_axis,
     pick_measure,
+    tuned_axes,
     with_methods,
 )
 from depjax.analysis.tuning import Undecided, tune
@@ -51,6 +53,9 @@ def prepare(
     *,
     minimize: bool = False,
     trust: bool = False,
+    family: str | None = None,
+    one_constant: bool = False,
+    optimum: float | None = None,
 ) -> Prepared:
     """Combine, select, price, check and tune. Warnings are raised, and kept among the notes too.
 
@@ -58,6 +63,8 @@ def prepare(
     """
     if maximize and minimize:
         raise ValueError("--maximize and --minimize contradict each other; give one of them")
+    if one_constant and family is None:
+        raise ValueError("one constant for all instances needs their axis; give it as --family")
     select = dict(select or {})
     budget = None if x == "samples" else select.pop(x, None)
     notes = []
@@ -76,18 +83,30 @@ def prepare(
         first = next(iter(methods.values()))
         name = pick_measure(first, measure)
         axis = pick_axis(methods, name, compare)
+        if pick_axis(methods, name, family, "take percentiles over") and family == axis:
+            raise ValueError(f"{family!r} cannot be both the family and the axis to compare along")
+        if one_constant and tuned_for(methods, str(family)) == "each instance":
+            raise ValueError(
+                f"this result is already tuned for each value of {family!r}; one constant for all "
+                "needs a sweep over a grid, and not a search"
+            )
         if not trust:
             _check_reference(methods)
         usual = pick_measure(first, None) if entry_dims(first[name]) else name
         decisive = pick_measure(first, usual if criterion is None else criterion)
         if maximize or minimize:
             whole = with_methods(whole, _directed(methods, name, decisive, maximize))
+        if optimum is not None:
+            whole = with_methods(whole, _as_gaps(by_method(whole), name, optimum))
         best = whole = priced(whole, x, budget, axis)
         if tuned and any(d.sizes[dim] > 1 for d in methods.values() for dim in own_axes(d)):
             is_asked = criterion is not None or tuning_seeds is not None
-            best, why_not = _tuned(whole, decisive, tuning_seeds, is_asked)
+            across = family if one_constant else None
+            best, why_not = _tuned(whole, decisive, tuning_seeds, is_asked, across)
             if why_not:
                 notes.append(f"Note: nothing is tuned: {why_not}.")
+    if one_constant and tuned_for(by_method(best), str(family)):
+        notes.append("One choice serves all instances: the one with the best median over them.")
     notes += _limits(best, name)
     messages = [str(notice.message) for notice in caught]
     enough, why = judge_budget(best)
@@ -114,8 +133,14 @@ def _directed(
     return declare(methods, criterion, maximize)
 
 
+def _as_gaps(methods: dict[str, xr.Dataset], measure: str, optimum: float) -> dict[str, xr.Dataset]:
+    if trend_of(methods, measure) > 0:
+        raise undeclared(measure)
+    return {label: x.assign({measure: gap_to(x[measure], optimum)}) for label, x in methods.items()}
+
+
 def _tuned(
-    result: xr.DataTree, criterion: str, seeds: int | None, is_asked: bool
+    result: xr.DataTree, criterion: str, seeds: int | None, is_asked: bool, across: str | None
 ) -> tuple[xr.DataTree, str]:
     """The tuned result. One that cannot be tuned comes back as it is, with the reason."""
     first = next(iter(by_method(result).values()))
@@ -124,7 +149,7 @@ def _tuned(
     if not is_asked and entry_dims(first[criterion]):
         return result, "tuning needs a scalar measure"
     try:
-        return tune(result, criterion, seeds=seeds), ""
+        return tune(result, criterion, seeds=seeds, across=across), ""
     except Undecided as error:
         return result, str(error)
 
@@ -157,7 +182,7 @@ def _limits(result: xr.DataTree, measure: str) -> list[str]:
         notes += [
             f"Note: the values of {axis!r} are not numbers, so whether {label!r} is tuned to the "
             "edge of their grid could not be checked."
-            for axis in json.loads(data.attrs.get("tuned_axes", "[]"))
+            for axis in tuned_axes(data)
             if axis in data.coords and data[axis].dtype.kind not in "biuf"
         ]
     return list(dict.fromkeys(notes))

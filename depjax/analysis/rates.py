@@ -1,6 +1,6 @@
 """Power-law fits, and the number of samples that a tolerance takes."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import xarray as xr
@@ -67,42 +67,64 @@ def fit_rate(
     values = as_values(values)
     if dim not in values.coords or values[dim].ndim != 1 or values[dim].dtype.kind not in "iuf":
         raise ValueError(f"dim must name a numeric coordinate along one dimension; got {dim!r}")
-    along, x = values[dim].dims[0], positions(values, dim)
     # The window selects checkpoints, so that every measure is fitted on the same iterates.
-    grid = values[dim].values
+    inside = in_window(values[dim], window)
+    kept = {inside.dims[0]: inside.values}
+    grid, x = values[dim].values[inside.values], positions(values, dim).isel(kept)
+    values = values if "seed" in values.dims else values.expand_dims("seed")
+    fit = power_law(values.isel(kept), x, inside.isel(kept), level, inside.dims[0])
+    return fit.assign_attrs(window=(float(grid.min()), float(grid.max())))
+
+
+def in_window(grid: xr.DataArray, window: Sequence[float] | None) -> xr.DataArray:
+    """Which values of a coordinate lie in the window of a fit, after checking that two do."""
+    x = grid.values
     if window is None:
-        window = (grid.max() / 100 if dim == "samples" else grid.min(), grid.max())
+        window = (x.max() / 100 if grid.name == "samples" else x.min(), x.max())
     ends = real("window", window, array=True, infinite=True)
     if np.shape(ends) != (2,):
         raise ValueError(f"window must be a first and a last value; got {window!r}")
-    inside = (grid >= ends[0]) & (grid <= ends[1]) & (grid > 0) & np.isfinite(grid)
-    if len(set(grid[inside])) < 2:
+    inside = (x >= ends[0]) & (x <= ends[1]) & (x > 0) & np.isfinite(x)
+    if len(set(x[inside])) < 2:
         raise ValueError(
-            f"a rate needs two positive values of {dim!r} in the window {ends[0]:g} to "
-            f"{ends[1]:g}; they run from {grid.min():g} to {grid.max():g}"
+            f"a rate needs two positive values of {grid.name!r} in the window {ends[0]:g} to "
+            f"{ends[1]:g}; they run from {x.min():g} to {x.max():g}"
         )
-    values, x = values.isel({along: inside}), x.isel({along: inside})
-    values = values if "seed" in values.dims else values.expand_dims("seed")
+    return xr.DataArray(inside, dims=grid.dims)
 
-    def summarise(runs: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
-        mean, centred = average(runs), np.log(x) - np.log(x).mean(-1, keepdims=True)
+
+def power_law(
+    values: xr.DataArray,
+    x: xr.DataArray,
+    inside: xr.DataArray,
+    level: float,
+    along: Hashable = "samples",
+) -> xr.Dataset:
+    """The fit of `fit_rate` over the points `inside`, which may differ from cell to cell."""
+
+    def summarise(runs: np.ndarray, x: np.ndarray, inside: np.ndarray) -> list[np.ndarray]:
+        shares, logs = inside / inside.sum(-1, keepdims=True), np.log(np.where(inside, x, 1))
+        centre = np.sum(shares * logs, -1)
+        centred = inside * (logs - centre[..., None])
         weights = centred / np.sum(centred**2, -1, keepdims=True)
+        runs = np.where(inside[..., None], runs, 1)
+        mean = average(runs)
         slope = np.sum(weights * np.log(mean), -1)
-        prefactor = np.exp(np.log(mean).mean(-1) - slope * np.log(x).mean(-1))
+        prefactor = np.exp(np.sum(shares * np.log(mean), -1) - slope * centre)
         below, above = _jackknife(runs / mean[..., None], weights, level)
         cases = [np.isinf(runs).any((-2, -1)), mean.min(-1) > 0]
         found = slope, slope - below, slope + above, prefactor
         return [np.select(cases, [np.inf, number], np.nan) for number in found]
 
-    fit = over_cells(summarise, [values, x], [[along, "seed"], [along]], level, ["prefactor"])
-    fit["diverged"] = (abs(values) == np.inf).any([along]).sum("seed", keep_attrs=False)
+    dims = [[along, "seed"], [along], [along]]
+    fit = over_cells(summarise, [values, x, inside], dims, level, ["prefactor"])
+    fit["diverged"] = ((abs(values) == np.inf) & inside).any([along]).sum("seed", keep_attrs=False)
     numbers, is_sound = ["estimate", "low", "high", "prefactor"], fit["diverged"] == 0
-    is_missing = values.isnull().any([along, "seed"])
+    is_missing = (values.isnull() & inside).any([along, "seed"])
     fit = withhold(fit, is_sound & is_missing, missing_reason(values), numbers)
-    is_near = near_floor(mean_or_divergence(values), values, NEAR_FOR_SLOPES).any([along])
+    is_near = near_floor(mean_or_divergence(values), values, NEAR_FOR_SLOPES) & inside
     reason = floor_reason(values, "the mean in part of the window", NEAR_FOR_SLOPES)
-    fit = withhold(fit, is_sound & is_near, reason, numbers)
-    return fit.assign_attrs(window=(float(grid[inside].min()), float(grid[inside].max())))
+    return withhold(fit, is_sound & is_near.any([along]), reason, numbers)
 
 
 def _jackknife(runs: np.ndarray, weights: np.ndarray, level: float) -> list[np.ndarray]:
@@ -199,7 +221,7 @@ def _crossing(
     target = np.expand_dims(eps, -1)
     there = curves >= target if rises else curves <= target
     # If the missing readings could change where a curve arrives, that place is not known.
-    after, at_best = (_arrival(one, stay) for one in (there, there | np.isnan(curves)))
+    after, at_best = (arrival(one, stay) for one in (there, there | np.isnan(curves)))
     count = there.shape[-1]
     y0, y1, x0, x1 = (
         np.take_along_axis(np.broadcast_to(table, there.shape), index[..., None], -1)[..., 0]
@@ -212,7 +234,7 @@ def _crossing(
     return np.select([after != at_best, after == count, is_smooth], [np.nan, np.inf, between], x1)
 
 
-def _arrival(there: np.ndarray, stay: bool) -> np.ndarray:
+def arrival(there: np.ndarray, stay: bool) -> np.ndarray:
     """The index of the checkpoint that counts, or the number of checkpoints if none does."""
     if stay:
         there = np.logical_and.accumulate(there[..., ::-1], -1)[..., ::-1]

@@ -10,44 +10,42 @@ import numpy as np
 import xarray as xr
 
 from depjax.analysis.combining import Results, named_results
-from depjax.analysis.comparison import compare as paired
-from depjax.analysis.costs import BUDGET, amount, budget_text, final
+from depjax.analysis.costs import BUDGET, budget_text, final
 from depjax.analysis.directions import trend_of, undeclared
+from depjax.analysis.errors import is_interval
+from depjax.analysis.families import USUAL_PERCENTS
 from depjax.analysis.intervals import FEWEST_FOR_SKEW, mean_interval
 from depjax.analysis.notes import set_aside
 from depjax.analysis.partial import is_partial
 from depjax.analysis.protocol import prepare
-from depjax.analysis.rates import fit_rate, samples_to_reach
-from depjax.analysis.results import (
-    COST,
-    by_method,
-    describe,
-    direction,
-    entry_dims,
-    index_of,
-    measure_names,
-    own_axes,
-    pick_method,
-    positions,
-    value_label,
-)
+from depjax.analysis.results import by_method, describe, direction, entry_dims, measure_names
 from depjax.analysis.rows import Cell, Rows, at, withheld_notes
-from depjax.analysis.summary import summary
-from depjax.analysis.table import Interval, Table
-from depjax.base.checks import counted, flag, real, suggest
+from depjax.analysis.solutions import find_solution, interval_names
+from depjax.analysis.table import Table
+from depjax.analysis.tables import speeds
+from depjax.analysis.tables.coverage import coverage_table
+from depjax.analysis.tables.differences import differences, find_baseline
+from depjax.analysis.tables.family import family_table
+from depjax.analysis.tables.summary import summary
+from depjax.base.checks import counted, flag, suggest
 from depjax.base.imports import deferred
 
 if TYPE_CHECKING:
+    from jaxtyping import PyTree
+
     from depjax.analysis import limits
 else:  # it loads JAX, which only a prediction needs
     limits = deferred("depjax.analysis.limits")
 
 USUAL = ("scores", "differences", "rates", "samples", "limit")
+OWN_ROWS = ("summary", "percentiles", "coverage")
+"""The tables whose rows are not one for each method in each setting."""
 _NEEDS = {
     "differences": "two methods and a tuned baseline, or a shared axis to compare along",
     "rates": "a window, or an error that is positive at two checkpoints of the last two decades",
     "samples": "a tolerance eps",
     "limit": "the config to predict from",
+    "percentiles": "the axis of the instances as --family (family= in Python)",
 }
 
 
@@ -70,6 +68,13 @@ def report(
     tables: Sequence[str] | None = None,
     notes: bool = True,
     trust: bool = False,
+    family: str | None = None,
+    one_constant: bool = False,
+    percentiles: Sequence[float] | None = None,
+    optimum: float | None = None,
+    solution: PyTree = None,
+    checkpoints: Sequence[float] | None = None,
+    entries: Sequence[int] | None = None,
 ) -> dict[str, Table]:
     """Tune each method on some seeds, and tabulate the other seeds, as `depjax report` does.
 
@@ -91,7 +96,8 @@ def report(
             `compare`, give a value of that axis instead.
         window: The first and last checkpoint of the rate fit; by default the last two decades.
         eps: Tolerances for samples to ε; by default the power of ten above the median score. A
-            measure that is maximized has no default.
+            measure that is maximized has no default. The table "exponent" is fitted between the
+            largest and the smallest tolerance, or in the window if there are fewer than two.
         select: One value for some axes, such as `{"c": 0.3}`. A value for `samples` ends the runs
             at that checkpoint. A value for the cost `x` sets the budget. A label for `method`
             keeps only that method.
@@ -100,16 +106,29 @@ def report(
             that the methods keep. Methods are tuned and compared at the largest budget that all
             their runs reach, and the table "samples" counts this cost. Rates stay against samples.
         predict: The `(problem, stream, measures)` of the sweep. This adds the table "limit", which
-            divides each method's error by the least error that `depjax.theory.predict` allows.
+            divides each method's error by the least error that `depjax.theory.predict` allows. It
+            also gives θ* to the table "coverage".
         compare: A shared axis, such as the sampler. Its values are compared with each other, for
             each method. Each value is tuned separately, and all values get the same budget.
-        tables: The names of the tables to make. The default is all that apply, except "summary".
-            The summary has a row for each method and a column for each setting.
+        tables: The names of the tables to make. The default is all that apply, except "exponent"
+            and "summary". The summary has a row for each method and a column for each setting.
+            With `family`, the default is "percentiles". With `solution`, it is "coverage".
         notes: If false, nothing is written under the tables or marked with †. The notes go to
             standard error instead.
         trust: Take it as given that several results, or a result and `predict`, have the same
             problem, stream and measures, where that cannot be checked. A known difference is
             still refused.
+        family: The axis whose values are the instances of a family of problems. The table
+            "percentiles" has the percentiles of the instances' means, and of their samples to ε.
+        one_constant: Tune one constant for the whole family, and not one for each instance.
+        percentiles: The percentiles over the family; by default 10, 50 and 90.
+        optimum: The value that `measure` tends to. Every table then shows the gap to this value,
+            and `eps` is such a gap.
+        solution: θ* for the table "coverage", as for `coverage`. By default it comes from
+            `predict`.
+        checkpoints: The checkpoints of the table "coverage"; by default the last.
+        entries: The entries of θ*, counted from 0, that get rows of their own in the table
+            "coverage". By default, a row holds the mean over all entries.
 
     Returns:
         The tables by name: "scores" and, where they apply, "differences", "rates", "samples" and
@@ -134,29 +153,57 @@ def report(
         compare,
         minimize=maximize is False,
         trust=flag("trust", trust),
+        family=family,
+        one_constant=flag("one_constant", one_constant),
+        optimum=optimum,
     )
     rows = Rows(by_method(best), name, level, axis, flag("notes", notes))
     others = [n for n in measure_names(rows.first) if n != name and not entry_dims(rows.first[n])]
     if baseline is not None:
-        _find_baseline(rows, baseline)
+        find_baseline(rows, baseline)
+    about_intervals = []
     if rows.seeds == 1:
-        small_print.append("Note: one seed gives no intervals.")
+        about_intervals = ["Note: one seed gives no intervals."]
     elif rows.seeds < FEWEST_FOR_SKEW:
-        small_print.append(f"Note: with {rows.seeds} seeds, intervals assume nearly normal values.")
+        about_intervals = [f"Note: with {rows.seeds} seeds, intervals assume nearly normal values."]
+    without_intervals, small_print = small_print, small_print + about_intervals
     # Only these tables need to know whether more or less of the measure is better.
     rises = trend_of(by_method(whole), name) > 0
-    if rises and (eps is not None or {"samples", "summary"} & set(wanted)):
+    if rises and (eps is not None or family or {"samples", "summary", "exponent"} & {*wanted}):
         raise undeclared(name)
     is_reward = rises or rows.maximized
+    if optimum is not None and predict is not None:
+        raise ValueError("the statistical limit allows for the optimum itself; leave out --optimum")
+    if percentiles is not None and family is None:
+        raise ValueError(f"percentiles need {_NEEDS['percentiles']}")
+    asks_coverage = any(x is not None for x in (solution, checkpoints, entries))
+    if not wanted and (asks_coverage or (predict and is_interval(rows.first[name]))):
+        wanted = ["coverage"]
+    elif not wanted and family is not None:
+        wanted = ["percentiles", "limit"] if predict else ["percentiles"]
+
+    def coverage() -> Table:
+        names = interval_names(rows.first, measure)
+        truth = find_solution(result, rows.first[names[0]], solution, predict, trust)
+        return coverage_table(rows, names, truth, checkpoints, entries, small_print)
+
+    percents = USUAL_PERCENTS if percentiles is None else percentiles
     makers = {
         "scores": lambda: _scores(
             rows, [name, *others] if measure is None else [name], small_print
         ),
-        "differences": lambda: _differences(rows, baseline),
-        "rates": lambda: None if is_reward and window is None else _rates(rows, window),
-        "samples": lambda: None if is_reward and eps is None else _samples(rows, eps),
+        "differences": lambda: differences(rows, baseline),
+        "rates": lambda: None if is_reward and window is None else speeds.rates(rows, window),
+        "samples": lambda: None if is_reward and eps is None else speeds.samples(rows, eps),
+        "exponent": lambda: speeds.exponent(rows, eps, window),
         "limit": lambda: None if predict is None else _limit(rows, result, predict, trust),
         "summary": lambda: summary(rows, small_print),
+        "percentiles": lambda: (
+            family_table(rows, family, percents, eps, baseline, without_intervals)
+            if family
+            else None
+        ),
+        "coverage": coverage,
     }
     made = {}
     for key in wanted or USUAL:
@@ -193,6 +240,10 @@ def _scores(rows: Rows, names: list[str], small_print: list[str]) -> Table:
             notes.append(f"{name}: {text}.")
     notes += withheld_notes(one for found in scores.values() for one in found.values())
     notes += rows.tuning + small_print
+    if "instance" in rows.shared and rows.first.sizes["instance"] > 1:
+        notes.append("For percentiles over the instances, add --family instance.")
+    if "level" in rows.first[rows.measure].attrs and is_interval(rows.first[rows.measure]):
+        notes.append("For the coverage of the intervals, add --predict CONFIG or --solution.")
     caption = f"Mean of {rows.scored} {budget_text(rows.first)}{rows.intervals}"
     return rows.table([*columns, "diverged"], fill, caption, notes)
 
@@ -206,144 +257,6 @@ def _extra_samples(rows: Rows, name: str) -> str:
     if rows.x != "samples":
         return f", whose extra samples are not in the {rows.x}"
     return f", using up to {most:,} samples in all"
-
-
-def _find_baseline(rows: Rows, wanted: str | float) -> str | int:
-    """A method's label, or a position along the compared axis."""
-    if rows.axis is None:
-        return pick_method(rows.methods, str(wanted))
-    return index_of(rows.first[rows.axis], wanted)
-
-
-def _differences(rows: Rows, wanted: str | float | None) -> Table | None:
-    finals = rows.each(final)
-    if rows.axis is not None:
-        baseline = 0 if wanted is None else _find_baseline(rows, wanted)
-        name = value_label(rows.first[rows.axis][baseline])
-        references = {label: x.isel({rows.axis: baseline}) for label, x in finals.items()}
-    else:
-        baseline = name = next(iter(rows.methods)) if wanted is None else str(wanted)
-        data = rows.methods[name]
-        loose = [axis for axis in own_axes(data) if data.sizes[axis] > 1]
-        if loose and wanted is not None:
-            raise ValueError(
-                f"the baseline {name!r} is not tuned; select one value of {loose[0]!r}"
-            )
-        if loose or len(rows.methods) < 2:
-            return None
-        references = dict.fromkeys(finals, finals[name].squeeze(own_axes(data), drop=True))
-    difference, ratio = (
-        {label: paired(x, references[label], as_ratio, rows.level) for label, x in finals.items()}
-        for as_ratio in (False, True)
-    )
-    reasons: list[xr.Dataset] = []
-
-    def fill(label: str, cell: Cell) -> list[object]:
-        d, r = at(difference[label], cell), at(ratio[label], cell)
-        if (label if rows.axis is None else cell[rows.axis]) == baseline:
-            return [None, None, None, "baseline"]
-        if np.isnan(d.estimate):
-            reasons.append(d)
-            return [d, None, None, "withheld"]
-        if d.diverged or d.baseline_diverged:
-            verdict = f"{int(d.diverged)} diverged against {int(d.baseline_diverged)}"
-        elif np.isnan(d.low):
-            verdict = "could not be checked"
-        elif d.high < 0:
-            verdict = "lower"
-        elif d.low > 0:
-            verdict = "higher"
-        else:
-            verdict = "not resolved"
-        if np.isnan(r.estimate) and "withheld" in r.attrs:
-            reasons.append(r)
-        elif np.isnan(r.estimate):
-            return [d, None, int(d.wins), verdict]
-        return [d, Interval.of(r, against=1), int(d.wins), verdict]
-
-    title = rows.title if rows.x == "samples" else f"{rows.title} {budget_text(rows.first)}"
-    caption = f"Paired against {name}: {title}, {counted(rows.seeds, 'seed')}{rows.intervals}"
-    columns = ["difference", "ratio", f"seeds {'higher' if rows.maximized else 'lower'}", "verdict"]
-    table = rows.table(columns, fill, caption, [])
-    notes = [*table.notes, *withheld_notes(reasons)]
-    if rows.maximized:
-        notes.append(f"A higher {rows.measure} is better.")
-    if rows.seeds > 1:
-        notes.append(
-            "Each interval holds by itself; none is widened for the number of comparisons."
-        )
-    return dataclasses.replace(table, notes=notes)
-
-
-def _rates(rows: Rows, window: Sequence[float] | None) -> Table | None:
-    usual = max(rows.horizon / 100, 1), rows.horizon
-    grids = [data["samples"] for data in rows.methods.values()]
-    if window is None and any(((n >= usual[0]) & (n <= usual[1])).sum() < 2 for n in grids):
-        return None
-    span = usual if window is None else window
-    fits = rows.each(lambda x: fit_rate(x.drop_vars(COST, errors="ignore"), span, level=rows.level))
-    notes = withheld_notes(fits.values())
-    has_slopes = any(np.isfinite(fit.estimate).any() for fit in fits.values())
-    if window is None and not has_slopes and not notes:
-        return None
-    windows = {fit.attrs["window"] for fit in fits.values()}
-    start, stop = min(min(windows)), max(map(max, windows))
-    if len(windows) > 1:
-        notes.append("The methods have different checkpoints in the window.")
-    means = rows.each(lambda x: x.sel(samples=slice(start, stop)).mean("seed", skipna=False))
-    if any(((mean <= 0) & (mean > -np.inf)).any() for mean in means.values()):
-        notes.append("n/a: the mean is not positive throughout the window.")
-    if start < 10 * (time := rows.first.attrs.get("relaxation_time", 0)) < np.inf:
-        each = f"{time:,.6g} sample{'' if time == 1 else 's'}"
-        notes.append(f"The window starts within 10 relaxation times ({each} each).")
-    if "criterion" in rows.first.attrs:
-        end = "last checkpoint" if rows.x == "samples" else "budget"
-        notes.append(f"The constants suit the {end}, which can steepen the slope.")
-    caption = f"Log-log slope of the mean {rows.title}, {start:,.0f} to {stop:,.0f} samples"
-    return rows.table(
-        ["slope"],
-        lambda label, cell: [Interval.of(at(fits[label], cell), "diverged")],
-        caption + rows.intervals,
-        notes,
-    )
-
-
-def _samples(rows: Rows, eps: float | Sequence[float] | None) -> Table | None:
-    if eps is None:
-        finals = rows.each(lambda x: final(x).mean("seed", skipna=False).values.ravel())
-        scores = np.concatenate(list(finals.values()))
-        positive = scores[np.isfinite(scores) & (scores > 0)]
-        if rows.first.sizes["samples"] < 2 or not positive.size or (scores < 0).any():
-            return None
-        eps = 10 ** min(np.ceil(np.log10(np.median(positive))), 308)
-    tolerances = np.atleast_1d(real("eps", eps, array=True))
-    reached = rows.each(
-        lambda x: [
-            samples_to_reach(x, e, level=rows.level, maximize=rows.maximized) for e in tolerances
-        ]
-    )
-    spans = rows.each(lambda x: positions(x, "samples"))
-
-    def fill(label: str, cell: Cell) -> list[object]:
-        span = at(spans[label], cell)
-        cells: list[object] = []
-        for one in (at(counts, cell) for counts in reached[label]):
-            at_once = one.estimate == span.min() and not one.high > span.min()
-            beyond = f"> {amount(float(span.max()))}"
-            cells += [f"≤ {amount(float(span.min()))}" if at_once else Interval.of(one, beyond)]
-            cells += [None if np.isnan(one.estimate) else int(one.censored)]
-        return cells
-
-    columns = [f"{what} {x:g}" for x in tolerances for what in (f"{rows.x} to", "censored at")]
-    spent = rows.x[:1].upper() + rows.x[1:]
-    there, short = ("above", "below") if rows.maximized else ("below", "above")
-    caption = f"{spent} until the mean {rows.title} stays at or {there} ε{rows.intervals}"
-    limit = "the budget" if rows.x == "samples" else "the end of that method's runs"
-    notes = [
-        f"Censored: the runs, out of {rows.seeds}, that end {short} ε. > means beyond {limit}."
-    ]
-    notes += withheld_notes(one for found in reached.values() for one in found)
-    return rows.table(columns, fill, caption, notes)
 
 
 def _limit(rows: Rows, results: Results, setup: limits.Setup, trust: bool) -> Table:

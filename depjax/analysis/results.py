@@ -106,6 +106,11 @@ def own_axes(data: xr.Dataset) -> list[str]:
     return [name for name in json.loads(data.attrs.get("method_axes", "[]")) if name in data.dims]
 
 
+def tuned_axes(data: xr.Dataset) -> list[str]:
+    """The axes of which tuning has chosen a value. Each is now a coordinate over the settings."""
+    return json.loads(data.attrs.get("tuned_axes", "[]"))
+
+
 def entry_dims(values: xr.DataArray) -> list[Hashable]:
     """The dimensions of an array-valued measure's own entries, which follow `samples`."""
     dims = list(values.dims)
@@ -131,11 +136,14 @@ def pick_method(methods: Mapping[str, xr.Dataset], label: str) -> str:
     return label
 
 
-def pick_axis(methods: Mapping[str, xr.Dataset], measure: str, name: str | None) -> str | None:
-    """The shared axis to compare along, after checking it; None stands for the methods."""
+def pick_axis(
+    methods: Mapping[str, xr.Dataset], measure: str, name: str | None, use: str = "compare along"
+) -> str | None:
+    """A shared axis, after checking it. For a comparison, None stands for the methods."""
     first = next(iter(methods.values()))
     shared = [str(dim) for dim in shared_dims(first, measure)]
-    if name is None or (name == "method" and name not in shared):
+    known = [*shared, "method"] if use == "compare along" else shared
+    if name is None or (name in known and name not in shared):
         return None
     if owners := [label for label, data in methods.items() if name in own_axes(data)]:
         raise ValueError(
@@ -143,10 +151,10 @@ def pick_axis(methods: Mapping[str, xr.Dataset], measure: str, name: str | None)
             "turn tuning off to see each of its values"
         )
     if name not in shared:
-        known = suggest(str(name), [*shared, "method"])
-        raise ValueError(f"the result has no shared axis {name!r} to compare along{known}")
+        hint = suggest(str(name), known) if known else ""
+        raise ValueError(f"the result has no shared axis {name!r} to {use}{hint}")
     if first.sizes[name] < 2:
-        raise ValueError(f"{name!r} has only one value here, so there is nothing to compare")
+        raise ValueError(f"{name!r} has only one value here, so there is nothing to {use}")
     return name
 
 
@@ -275,7 +283,7 @@ def narrow(result: xr.DataTree, select: Mapping[str, object]) -> xr.DataTree:
 
 def held_axes(data: xr.Dataset) -> list[Hashable]:
     """The axes of which a user has kept one value, and which xarray has turned into scalars."""
-    tuned = json.loads(data.attrs.get("tuned_axes", "[]"))
+    tuned = tuned_axes(data)
     scalars = [name for name, x in data.coords.items() if not x.ndim and name not in tuned]
     return [name for name in scalars if not str(name).endswith("_floor")]
 

@@ -1,8 +1,8 @@
 """The rows that the tables of a report share."""
 
+import copy
 import dataclasses
 import itertools
-import json
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -15,8 +15,8 @@ from depjax.analysis.results import (
     describe,
     is_maximized,
     own_axes,
-    setting_text,
     shared_dims,
+    tuned_axes,
     value_text,
 )
 from depjax.analysis.table import Rounded, Shortened, Table
@@ -73,20 +73,36 @@ class Rows:
     def edge(self, label: str, cell: Cell) -> str:
         """The mark of constants that were tuned to the edge of their grid."""
         data = self.methods[label]
-        return " †" if self.marks_edges and "on_edge" in data and at(data["on_edge"], cell) else ""
+        is_marked = self.marks_edges and "on_edge" in data and at(data["on_edge"], cell).any()
+        return " †" if is_marked else ""
 
     def diverged(self, label: str, cell: Cell) -> int:
         """The runs that have diverged so far. The stored flag is about the uncut horizon."""
         data = at(self.methods[label], cell)
         return int((data.get("diverged", True) & np.isinf(final(data[self.measure]))).sum())
 
+    def without(self, dims: Iterable[Hashable]) -> "Rows":
+        """These rows, but with one row for all the values of `dims`."""
+        fewer, dims = copy.copy(self), list(dims)
+        fewer.shared = [dim for dim in self.shared if dim not in dims]
+        return fewer
+
     def table(
         self, columns: list[str], fill: Callable[[str, Cell], list], caption: str, notes: list[str]
     ) -> Table:
-        constants = {
-            label: json.loads(data.attrs.get("tuned_axes", "[]")) + own_axes(data)
-            for label, data in self.methods.items()
-        }
+        """A table whose `columns` are filled for each method's label and cell."""
+        return self.long_table(columns, lambda label, cell: [fill(label, cell)], caption, notes)
+
+    def long_table(
+        self,
+        columns: list[str],
+        fill: Callable[[str, Cell], list[list]],
+        caption: str,
+        notes: list[str],
+        constants_heading: str = "constants",
+    ) -> Table:
+        """As `table`, but `fill` returns several rows."""
+        constants = {label: tuned_axes(x) + own_axes(x) for label, x in self.methods.items()}
         shown, rows, marked = any(constants.values()), [], False
         for setting in cells(self.first, self.shared):
             for label, data in self.methods.items():
@@ -99,10 +115,10 @@ class Rows:
                     marked |= bool(edge)
                     if shown:
                         keys.append(constants_text(chosen, edge))
-                    rows.append([*keys, *fill(label, cell)])
+                    rows += [[*keys, *rest] for rest in fill(label, cell)]
         headings = [*map(str, self.shared), "method", *self.compared]
         if shown:
-            headings.append("constants")
+            headings.append(constants_heading)
         return Table(headings + columns, rows, caption, [EDGE_NOTE, *notes] if marked else notes)
 
 
@@ -129,8 +145,15 @@ def key(value: xr.DataArray) -> object:
 
 
 def constants_text(chosen: Mapping[str, xr.DataArray], mark: str = "") -> str:
-    """Values of several axes, as a table's cell."""
-    if any(value.isnull() for value in chosen.values()):
+    """Values of several axes, as a table's cell. Several values of one axis show as their range."""
+    if any(value.isnull().all() for value in chosen.values()):
         return "n/a"
-    whole = ", ".join(f"{name} = {value.item()}" for name, value in chosen.items())
-    return Shortened(setting_text(chosen) + mark, whole + mark)
+    short, whole = [], []
+    for name, value in chosen.items():
+        distinct, joiner = np.unique(value.values[value.notnull().values]), " or "
+        if value.dtype.kind in "iuf":
+            distinct, joiner = np.unique(distinct[[0, -1]]), " to "
+        picks = xr.DataArray(distinct, attrs=value.attrs)
+        short.append(f"{name} = {joiner.join(map(value_text, picks))}")
+        whole.append(f"{name} = {joiner.join(str(pick.item()) for pick in picks)}")
+    return Shortened(", ".join(short) + mark, ", ".join(whole) + mark)

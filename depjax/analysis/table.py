@@ -48,7 +48,8 @@ class Interval:
     """A table's cell with an estimate and its interval. Infinity reads as `beyond`.
 
     An end is never shown rounded to `against`, the value that a verdict compares it with.
-    A `bold` estimate gets a star in plain text, and `mark` follows the interval.
+    A `bold` estimate gets a star in plain text, and `mark` follows the interval. If the estimate is
+    NaN, the ends are the range in which it is known to lie.
     """
 
     estimate: float
@@ -67,6 +68,8 @@ class Interval:
     def format(self, spec: str | None = None) -> str:
         """The text; without `spec`, with enough digits to tell the two ends apart."""
         ends = (self.estimate, self.low, self.high)
+        if math.isnan(self.estimate):
+            return _range_text(self.low, self.high, spec or ".4g") + self.mark
         if spec is None:
             width = self.high - self.low
             ratio = abs(self.estimate) / width if 0 < width < math.inf else 0
@@ -285,6 +288,15 @@ def _plain(cell: Any) -> Any:
 
 def _is_number(cell: object) -> bool:
     return isinstance(cell, numbers.Real) and not isinstance(cell, bool)
+
+
+def _range_text(low: float, high: float, spec: str) -> str:
+    """What is known of a number that lies from `low` to `high`."""
+    if math.isfinite(low) and math.isfinite(high):
+        return f"{_number(low, spec)} to {_number(high, spec)}"
+    if math.isfinite(low):
+        return f"> {_number(low, spec)}"
+    return f"≤ {_number(high, spec)}" if math.isfinite(high) else "n/a"
 
 
 def _number(value: float, spec: str) -> str:

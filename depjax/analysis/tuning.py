@@ -9,6 +9,7 @@ import xarray as xr
 
 from depjax.analysis.costs import final
 from depjax.analysis.directions import declare, trend, undeclared
+from depjax.analysis.families import as_one_problem
 from depjax.analysis.results import (
     as_values,
     by_method,
@@ -17,6 +18,7 @@ from depjax.analysis.results import (
     is_maximized,
     measure_names,
     own_axes,
+    pick_axis,
     pick_measure,
     value_text,
     with_methods,
@@ -55,6 +57,7 @@ def tune(
     seeds: int | None = None,
     samples: int | None = None,
     maximize: bool | None = None,
+    across: str | None = None,
 ) -> Result:
     """Choose each method's constants on the first seeds, and return the other seeds at that choice.
 
@@ -79,6 +82,8 @@ def tune(
             remaining runs stay paired.
         samples: The checkpoint that decides; by default the last.
         maximize: Whether more is better, for a criterion that declares no direction.
+        across: A shared axis whose values all get the same constants, such as the instances of a
+            family of problems. The median over that axis of the means then decides.
 
     Returns:
         The same kind of object, with the held-out seeds only. Each tuned axis becomes a coordinate
@@ -103,6 +108,7 @@ def tune(
     for data in methods.values():
         if entry_dims(data[pick_measure(data, criterion)]):
             raise ValueError(f"criterion must be a scalar measure; {criterion!r} is an array")
+    across = pick_axis(methods, criterion, across, "tune across")
     counts = {
         label: count_tuning_seeds(data.sizes["seed"], seeds) for label, data in methods.items()
     }
@@ -115,6 +121,7 @@ def tune(
         values = as_values(data[criterion]).isel(seed=slice(counts[label]))
         at = None if samples is None else index_of(data["samples"], samples)
         scores = final(values) if at is None else values.isel(samples=at)
+        scores = scores if across is None else as_one_problem(scores, across)
         choices[label] = choose(scores, axes[label])
     require_a_choice(choices.values())
 

@@ -23,7 +23,7 @@ def command(
     compare: selection.Compare = None,
     kind: Annotated[
         list[str] | None,
-        typer.Option(help="Only convergence, sensitivity or heatmap; may be repeated."),
+        typer.Option(help="Only convergence, sensitivity, heatmap or coverage; may be repeated."),
     ] = None,
     band: Annotated[
         str,
@@ -61,6 +61,10 @@ def command(
     overrides: selection.Overrides = None,
     partial: selection.Partial = False,
     trust: selection.Trust = False,
+    family: selection.Family = None,
+    one_constant: selection.OneConstant = False,
+    optimum: selection.Optimum = None,
+    solution: selection.Solution = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace files that depjax did not write.")
     ] = False,
@@ -102,6 +106,10 @@ def command(
             xlim=_limits("--xlim", xlim),
             ylim=_limits("--ylim", ylim),
             trust=trust,
+            family=family,
+            one_constant=one_constant,
+            optimum=optimum,
+            solution=selection.parse_solution(solution),
         )
         contents = {path: render(figure, path.suffix[1:].lower()) for path in paths}
     write_outputs(contents, inputs=file, force=force)

@@ -30,15 +30,17 @@ def command(
         typer.Option(metavar="FIRST LAST", help="Fit rates here. [default: the last two decades]"),
     ] = None,
     eps: Annotated[
-        list[float] | None, typer.Option(help="A tolerance to reach; may be repeated.")
+        list[float] | None,
+        typer.Option(help="A tolerance to reach; may be repeated."),
     ] = None,
     level: Annotated[float, typer.Option(help="The confidence level.")] = 0.95,
     table: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="Only scores, differences, rates, samples or limit; or summary, the methods by "
-            "the settings with the best in bold. May be repeated.",
+            help="Only scores, differences, rates, samples, limit, percentiles or coverage; "
+            "exponent, of the samples against eps; or summary, the methods by the settings with "
+            "the best in bold. May be repeated.",
         ),
     ] = None,
     format: Annotated[
@@ -54,10 +56,31 @@ def command(
     overrides: selection.Overrides = None,
     partial: selection.Partial = False,
     trust: selection.Trust = False,
+    family: selection.Family = None,
+    one_constant: selection.OneConstant = False,
+    percentile: Annotated[
+        list[float] | None,
+        typer.Option(help="A percentile over the family; may be repeated. [default: 10, 50, 90]"),
+    ] = None,
+    optimum: selection.Optimum = None,
+    solution: selection.Solution = None,
+    checkpoint: Annotated[
+        list[float] | None,
+        typer.Option(metavar="N", help="Show coverage here; may be repeated. [default: the last]"),
+    ] = None,
+    entry: Annotated[
+        list[int] | None,
+        typer.Option(
+            metavar="K",
+            help="Show the coverage of this entry, counted from 0; may be repeated. [default: "
+            "the mean over all entries]",
+        ),
+    ] = None,
 ) -> None:
     """Compare the methods of results: tuned scores, paired differences and rates."""
     from depjax.analysis import Table, report
     from depjax.analysis.partial import is_partial
+    from depjax.analysis.reporting import OWN_ROWS
     from depjax.analysis.table import format_of, side_by_side
     from depjax.base.files import check_outputs, write_outputs
 
@@ -87,13 +110,22 @@ def command(
         tables=table,
         notes=notes,
         trust=trust,
+        family=family,
+        one_constant=one_constant,
+        percentiles=percentile or None,
+        optimum=optimum,
+        solution=selection.parse_solution(solution),
+        checkpoints=checkpoint or None,
+        entries=entry or None,
     )
     chosen = list(tables.values())
     if format == "csv" and any(map(is_partial, results.values())):
         # CSV has no caption, so a column carries the mark.
         chosen.append(Table(["partial"], [[1]] * len(chosen[0].rows)))
-    if format == "csv" and "summary" in tables and len(tables) > 1:
-        raise ValueError("the summary has other rows than the other tables; save it as its own CSV")
+    if format == "csv" and len(tables) > 1 and (odd := [x for x in tables if x in OWN_ROWS]):
+        raise ValueError(
+            f"the table {odd[0]} has other rows than the other tables; save it as its own CSV"
+        )
     parts = [side_by_side(chosen)] if format == "csv" else chosen
     text = "\n".join(part.render(format) for part in parts)
     if out is None:

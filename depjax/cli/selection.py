@@ -67,8 +67,27 @@ Predict = Annotated[
     Path | None,
     typer.Option(
         metavar="CONFIG",
-        help="Add the statistical limit, from the result's config. Code that it names is run.",
+        help="The result's config, for the statistical limit or for coverage. Code that it names "
+        "is run.",
     ),
+]
+Family = Annotated[
+    str | None,
+    typer.Option(metavar="AXIS", help="Take percentiles over this axis of problem instances."),
+]
+OneConstant = Annotated[
+    bool,
+    typer.Option(
+        "--one-constant", help="Tune once for the whole family, and not for each instance."
+    ),
+]
+Optimum = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="Show the measure's gap to X, the value that it tends to."),
+]
+Solution = Annotated[
+    str | None,
+    typer.Option(metavar="X,Y,...", help="The solution that intervals should hold, for coverage."),
 ]
 Overrides = Annotated[
     list[str] | None,
@@ -118,6 +137,16 @@ def checksums_read(results: "Iterable[xr.DataTree]") -> list[str]:
     """The SHA-256 of each file that the configs behind these results read."""
     read = [json.loads(result.attrs.get("files", "{}")) for result in results]
     return [checksum for files in read for checksum in files.values()]
+
+
+def parse_solution(text: str | None) -> list[float] | None:
+    """The numbers that `--solution` lists."""
+    if text is None:
+        return None
+    try:
+        return [float(part) for part in text.strip("[] ").replace("−", "-").split(",")]
+    except ValueError:
+        raise ValueError(f"--solution takes numbers such as 1,-0.5,2; got {text!r}") from None
 
 
 def parse_selection(pairs: list[str] | None) -> dict[str, str]:

@@ -12,7 +12,7 @@ import numpy as np
 from depjax.base import Axis
 from depjax.base.axis import find_axes, lift, over_axes
 from depjax.base.checks import check_keywords, integer, real, suggest
-from depjax.config.file import AXIS_KEYS
+from depjax.config.file import AXIS_KEYS, usual_name
 from depjax.config.names import Names
 from depjax.config.paths import without_paths
 from depjax.io import read_data, read_libsvm, read_matrix
@@ -85,13 +85,15 @@ class Builder:
         values = table[kind]
         if names is not None:
             values = names
+        elif kind == "arange":
+            values = range(integer("arange", values, at_most=MAX_AXIS_LENGTH))
         elif kind != "sweep":
             values = _spaced(kind, values)
         elif isinstance(values, dict):
             values = self._each(values, (*key, "sweep"))
         elif isinstance(values, list):
             values = [self._build(item, key) for item in values]
-        axis = Axis(table.get("name", key[-1]), values, table.get("tune", True))
+        axis = Axis(table.get("name", usual_name(key[-1])), values, table.get("tune", True))
         axis.labels = tuple(without_paths(list(axis.labels)))
         return axis
 

@@ -8,7 +8,7 @@ from typing import Any
 from depjax.base.checks import suggest
 
 MAX_BYTES = 16 * 2**20
-AXIS_KEYS = ("sweep", "geomspace", "linspace")
+AXIS_KEYS = ("sweep", "geomspace", "linspace", "arange")
 
 _TABLES = ("problem", "stream", "methods", "measures", "search", "figure", "quick")
 _KEYS = ("seeds", "samples", "seed", "checkpoints", "precision", "timed", *_TABLES)
@@ -58,7 +58,7 @@ def describe_config(path: str | Path) -> str:
             if isinstance(value, str) and (key in ("use", "optimizer", "ref") or ".py:" in value):
                 names.append(value)
             elif isinstance(value, dict):
-                name = value.get("name", key)
+                name = value.get("name", usual_name(key))
                 axes += [f"{name}: {k} {_outline(value[k])}" for k in AXIS_KEYS if k in value]
         code |= {name for name in names if ":" in name}
         lines += [f"  {title}: {', '.join(names)}", *(f"    axis {axis}" for axis in axes)]
@@ -68,6 +68,11 @@ def describe_config(path: str | Path) -> str:
         else "It names no code outside depjax."
     )
     return "\n".join(lines)
+
+
+def usual_name(key: str) -> str:
+    """The name of an axis that stands at `key`. In every result, "seed" already names the runs."""
+    return "instance" if key == "seed" else key
 
 
 def data_files(path: Path) -> list[Path]:

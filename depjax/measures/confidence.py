@@ -35,6 +35,11 @@ class Interval(Measure):
         self.level = real("level", level, above=0)
         require(lambda x: x < 1, "level must be below 1, such as 0.95; got {0:g}", self.level)
 
+    @property
+    def attributes(self) -> dict[str, float | str]:
+        """The `level` that the interval promises."""
+        return {"level": self.level}
+
     @abc.abstractmethod
     def critical_value(self, level: float) -> float:
         """The q for which |θ̄ − θ*| ≤ q·s has the probability `level`, in the limit."""

@@ -11,6 +11,7 @@ from matplotlib.transforms import Transform
 from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
+from depjax.analysis.families import percentile_of
 from depjax.analysis.intervals import mean_interval
 from depjax.analysis.results import is_maximized
 from depjax.base.checks import suggest
@@ -35,13 +36,13 @@ def percentiles(band: str | None) -> tuple[float, float] | None:
     return low, high
 
 
-def band_text(band: str | None, seeds: int) -> str:
+def band_text(band: str | None, seeds: int, noun: str = "seed") -> str:
     """What is drawn, for the small print."""
     if seeds == 1:
-        return "one seed, no band"
+        return f"one {noun}, no band"
     if ends := percentiles(band):
-        return f"median of {seeds} seeds, {ends[0]:g}–{ends[1]:g}% quantiles"
-    return f"mean of {seeds} seeds" + (f", {_AROUND_MEAN[band]}" if band else "")
+        return f"median of {seeds} {noun}s, {ends[0]:g}–{ends[1]:g}% quantiles"
+    return f"mean of {seeds} {noun}s" + (f", {_AROUND_MEAN[band]}" if band else "")
 
 
 def summarise(values: xr.DataArray, band: str | None) -> tuple[np.ndarray, ...]:
@@ -56,7 +57,7 @@ def summarise(values: xr.DataArray, band: str | None) -> tuple[np.ndarray, ...]:
         middle = np.where(np.isinf(table).any(axis=0), worst, np.sum(table / len(table), axis=0))
         if ends := percentiles(band):
             ranked = np.where(np.isnan(table).any(axis=0), np.nan, np.sort(table, axis=0))
-            middle, low, high = (_percentile(ranked, share) for share in (50, *ends))
+            middle, low, high = (percentile_of(ranked, share) for share in (50, *ends))
         elif band == "interval":
             interval = mean_interval(values)
             low, high = interval.low.values, interval.high.values
@@ -75,13 +76,6 @@ def summarise(values: xr.DataArray, band: str | None) -> tuple[np.ndarray, ...]:
 def worst_value(values: xr.DataArray) -> float:
     """What a diverged run reads: −inf if the measure is maximised, and +inf if it is not."""
     return -np.inf if is_maximized(values) else np.inf
-
-
-def _percentile(ranked: np.ndarray, percent: float) -> np.ndarray:
-    """NumPy's default percentile. NumPy's own function gives NaN beside an infinity."""
-    place, weight = divmod(round((len(ranked) - 1) * percent / 100, 9), 1)
-    below = ranked[int(place)]
-    return (1 - weight) * below + weight * ranked[int(place) + 1] if weight else below
 
 
 def clip(values: np.ndarray) -> np.ndarray:

@@ -8,10 +8,14 @@ from jaxtyping import PyTree
 from matplotlib.axes import Axes
 
 from depjax.analysis.errors import coverage, errors_and_widths
+from depjax.analysis.results import by_method
+from depjax.analysis.solutions import Solution, shares_covered
 from depjax.base.checks import counted
 from depjax.measures.confidence import Interval
 from depjax.plots.figures import axes_or_new
-from depjax.plots.margins import add_note
+from depjax.plots.margins import add_legend, add_note
+from depjax.plots.methods import look_of
+from depjax.plots.palette import shade, value_style
 from depjax.plots.text import literal
 
 _GUIDE: Any = {"color": "#555555", "linestyle": "--", "linewidth": 0.9, "zorder": 1.8}
@@ -50,16 +54,43 @@ def plot_coverage(
     """
     shares = coverage(values, solution)
     _check_measure(values, measure)
-    estimate, low, high = (
-        _along("samples", shares[name], values, entry) for name in ("estimate", "low", "high")
-    )
-    ax, samples = axes_or_new(ax), values["samples"].values
+    ax = axes_or_new(ax)
+    _draw_shares(ax, shares.isel({f"{values.name}_1": entry}), measure.level, label, line)
+    return ax
+
+
+def draw_coverages(result: xr.DataTree, ax: Axes, names: list[str], solution: Solution) -> Axes:
+    """A curve for each method and each of the intervals `names`, in one setting of a result."""
+    methods = by_method(result)
+    for label, data in methods.items():
+        for number, name in enumerate(names):
+            shares = shares_covered(data[name], solution.at(data))
+            if len(methods) == 1 < len(names):  # no other method needs the colours
+                look = value_style(number, len(names), ordered=False)
+            else:
+                look = shade(look_of(label, methods), number, len(names))
+            text = label if len(names) == 1 else f"{label}, {name}"
+            _draw_shares(ax, shares, data[name].attrs.get("level"), text, look | {"marker": ""})
+            if (size := data.sizes[f"{name}_1"]) > 1:
+                add_note(ax, f"mean over {size} entries")
+            if "withheld" in shares.attrs:
+                add_note(ax, literal(f"gaps: {shares.attrs['withheld']}"))
+    ax.set_ylim(0, 1.02)
+    add_legend(ax)
+    return ax
+
+
+def _draw_shares(
+    ax: Axes, shares: xr.Dataset, level: float | None, label: str | None, line: dict[str, Any]
+) -> None:
+    estimate, low, high = (_along("samples", shares[name]) for name in ("estimate", "low", "high"))
+    samples = shares["samples"].values
     (curve,) = ax.semilogx(samples, estimate, label=label and literal(label), **line)
     ax.fill_between(samples, low, high, color=curve.get_color(), alpha=0.2, linewidth=0)
-    ax.axhline(measure.level, **_GUIDE)
+    if level is not None:
+        ax.axhline(level, **_GUIDE)
     ax.set(xlabel="samples", ylabel="coverage")
-    add_note(ax, f"share of {counted(values.sizes['seed'], 'seed')}, 95% confidence band")
-    return ax
+    add_note(ax, f"share of {counted(shares.attrs['seeds'], 'seed')}, 95% confidence band")
 
 
 def plot_qq(
@@ -100,7 +131,7 @@ def plot_qq(
     errors, widths = errors_and_widths(values, solution)
     _check_measure(values, measure)
     ratios = (errors / widths).where(widths < np.inf).isel(samples=-1, missing_dims="ignore")
-    runs = _along("seed", ratios, values, entry)
+    runs = _along("seed", ratios.isel({f"{values.name}_1": entry}))
     found = np.sort(runs[np.isfinite(runs)])
     if not found.size:
         raise ValueError("no run has an interval of finite, positive width at this checkpoint")
@@ -124,9 +155,8 @@ def _check_measure(values: xr.DataArray, measure: Interval) -> None:
         raise ValueError(f"values are the {recorded}, but measure is the {measure.description}")
 
 
-def _along(dim: str, table: xr.DataArray, values: xr.DataArray, entry: int) -> np.ndarray:
-    """One entry of `table`, which must then vary along `dim` alone."""
-    table = table.isel({f"{values.name}_1": entry})
+def _along(dim: str, table: xr.DataArray) -> np.ndarray:
+    """The numbers of `table`, which must vary along `dim` alone."""
     if others := [name for name, size in table.sizes.items() if name != dim and size > 1]:
         raise ValueError(f"values must have one value of each axis; select from {others}")
     return table.values.ravel()

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Annotation
 from numpy.typing import ArrayLike
 
+from depjax.analysis.families import SEEDS_ARE
 from depjax.analysis.results import COST, as_values, describe, floor, is_maximized, positions
 from depjax.base.checks import counted, real, suggest
 from depjax.plots.bands import DRAWN_SIZES, band_text, draw_band, summarise, worst_value
@@ -100,7 +101,8 @@ def plot_band(
     look = _look(ax, method, np.isfinite(mean)) | line
     if not numeric:
         look |= {"linestyle": "", "markevery": None, "marker": look["marker"] or "o"}
-    count = f"{failed} of {counted(runs.size, 'run')} diverged"
+    noun = "mean" if SEEDS_ARE in values.attrs else "run"
+    count = f"{failed} of {counted(runs.size, noun)} diverged"
     text = None if label is None else literal(f"{label} ({count})" if failed else label)
     (curve,) = ax.plot(x, np.where(np.isfinite(mean), mean, np.nan), label=text, **look)
     color, ends = curve.get_color(), np.empty((0, len(x)))
@@ -119,7 +121,7 @@ def plot_band(
     ax.set_xlabel(ax.get_xlabel() or ("total samples" if total else literal(x_name or "")))
     ax.set_ylabel(ax.get_ylabel() or literal(measure_label(values)))
     if note:
-        add_note(ax, band_text(band, seeds))
+        add_note(ax, band_text(band, seeds, values.attrs.get(SEEDS_ARE, "seed")))
     if COST in values.coords and f"{values.name}_samples" in values.coords:
         add_note(ax, "the measure's extra samples are not in the cost")
     if gone.size or (failed and label is None):
