@@ -78,14 +78,20 @@ def is_abstract(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer | Horizon) for leaf in jax.tree.leaves(tree))
 
 
+def is_scipy_sparse(value: object) -> bool:
+    """Whether `value` is one of SciPy's sparse tables. Asking does not import SciPy."""
+    sparse = sys.modules.get("scipy.sparse")  # or no such table was made
+    return bool(sparse and sparse.issparse(value))
+
+
 def as_array(name: str, value: Any) -> np.ndarray:
     """`value` as a plain array, with no copy of one. Masked entries and ragged rows are refused.
 
     A SciPy sparse table is made dense. A pandas table may mix numeric, boolean and nullable
     columns, and its missing entries become NaN.
     """
-    pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")  # or none was made
-    if sparse and sparse.issparse(value):
+    pandas = sys.modules.get("pandas")  # or no such table was made
+    if is_scipy_sparse(value):
         return _densified(name, value)
     if pandas and isinstance(value, pandas.DataFrame | pandas.Series):
         return _from_pandas(value)

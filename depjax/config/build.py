@@ -15,10 +15,10 @@ from depjax.base.checks import check_keywords, integer, real, suggest
 from depjax.config.file import AXIS_KEYS, usual_name
 from depjax.config.names import Names
 from depjax.config.paths import without_paths
-from depjax.io import read_data, read_libsvm, read_matrix
 from depjax.methods import Gradient
 
 MAX_AXIS_LENGTH = 100_000
+_TABLE_READERS = ("read_libsvm", "read_matrix", "read_data")
 
 
 class ConfigError(ValueError):
@@ -131,7 +131,7 @@ class Builder:
         for name, default in self._defaults.items():
             if name in parameters and name not in given and default is not None:
                 keywords[name] = default
-        if target in (read_libsvm, read_matrix, read_data) and "sparse" not in given:
+        if _reads_tables(target) and "sparse" not in given:
             keywords["sparse"] = "auto"
         check_keywords(target, [*keywords, *given])
         keywords |= self._each(given, key)
@@ -141,6 +141,12 @@ class Builder:
             except TypeError:  # its constructor computes with the value, so it needs each in turn
                 pass
         return _over_axes(target, keywords)
+
+
+def _reads_tables(target: object) -> bool:
+    """Whether this is a reader that can keep a table sparse. Asking does not import the readers."""
+    is_reader = getattr(target, "__module__", None) == "depjax.io.readers"
+    return is_reader and getattr(target, "__name__", "") in _TABLE_READERS
 
 
 def _over_axes(make: Callable[..., Any], keywords: dict[str, Any]) -> Any:

@@ -7,7 +7,6 @@ from typing import NamedTuple, cast
 import equinox as eqx
 import jax
 import numpy as np
-from scipy.sparse import csr_array
 
 from depjax.base import Law, Params, Stream
 from depjax.base.checks import is_abstract
@@ -126,6 +125,8 @@ def _comparable(x: Column, y: Column) -> tuple[np.ndarray, np.ndarray]:
     numbers: dict[tuple[bytes, bytes], int] = {}
 
     def numbered(column: Column) -> np.ndarray:
+        from scipy.sparse import csr_array  # a dense sweep starts sooner without it
+
         table = column.tocsr() if isinstance(column, SparseRows) else csr_array(column)
         places, values = table.indices.astype(np.int64), table.data.astype(dtype)
         spans = itertools.starmap(slice, itertools.pairwise(table.indptr))

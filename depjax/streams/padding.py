@@ -11,14 +11,10 @@ from jaxtyping import Array, PyTree
 from depjax.base import AnyArray, BlockStream, Key, Params, Sample, State
 from depjax.base.axis import cells
 from depjax.base.protocols import StreamLike
-from depjax.streams.finite.markov import MarkovChain
 from depjax.streams.finite.refresh import IID, Refresh
 from depjax.streams.finite.table import num_rows
-from depjax.streams.graphs.walks import MetropolisWalk, RandomWalk
 from depjax.streams.noise import fine_uniform, uniform_index
 from depjax.streams.wrappers import single_samples
-
-_CHAINS = MarkovChain, RandomWalk, MetropolisWalk
 
 
 def padding_class(stream: StreamLike) -> tuple[int, int] | None:
@@ -27,10 +23,12 @@ def padding_class(stream: StreamLike) -> tuple[int, int] | None:
     The lengths within a class differ by less than a factor 2, so memory stays linear. Chains must
     have one number of states. A step then never reads the ends of their padded lists of moves.
     """
+    from depjax.streams import MarkovChain, MetropolisWalk, RandomWalk  # they load scipy.sparse
+
     source = single_samples(stream)
     # Only the class that says so itself is known to draw nothing but the moves of its chain.
     chain = source.chain if vars(type(source)).get("_follows_chain") else source  # type: ignore[attr-defined]
-    if type(chain) in _CHAINS:
+    if type(chain) in (MarkovChain, RandomWalk, MetropolisWalk):
         return chain.transition.num_states, (len(chain.transition.indices) - 1).bit_length()  # type: ignore[union-attr]
     if type(source) not in (Refresh, IID):
         return None

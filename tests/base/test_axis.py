@@ -84,6 +84,23 @@ assert dict(matplotlib.rcParams.copy(), backend=None) == before[1]
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
 
 
+@pytest.mark.slow
+def test_a_dense_sweep_does_not_import_scipys_sparse_tables():
+    program = """
+import sys
+import depjax as dj
+problem = dj.QuarticBox()
+stream = dj.Refresh(problem.states, 4)
+methods = {"sgd": dj.Gradient(dj.sgd, learning_rate=dj.InverseSqrt(0.1))}
+dj.sweep(problem, stream, methods, {"gap": dj.MoreauGradient()}, seeds=2, samples=10)
+from importlib.resources import files
+from depjax.config import load_config
+load_config(files("depjax.configs") / "quickstart.toml")
+assert "scipy.sparse" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+
+
 def test_the_methods_of_a_component_that_holds_arrays_can_be_jitted():
     box, stream = dj.Box(np.zeros(2), np.ones(2)), dj.IID([[7.0]])
     assert jax.jit(box.project)(np.array([-1.0, 2.0])).tolist() == [0, 1]

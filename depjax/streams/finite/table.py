@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
-from scipy.sparse import issparse
 
 from depjax.base import Axis, BlockStream, Params, Sample, State
 from depjax.base.axis import lift
-from depjax.base.checks import as_array, holds_numbers, is_abstract, widened
+from depjax.base.checks import as_array, holds_numbers, is_abstract, is_scipy_sparse, widened
 from depjax.streams.finite.labels import Labels, beside, in_order, labels_of
 from depjax.streams.sparse.rows import SparseRows
 
@@ -74,7 +73,7 @@ def _is_column(node: object) -> bool:
 
 def _column(name: str, leaf: object) -> object:
     """One array of a table, in a dtype in which JAX neither wraps nor rounds its numbers away."""
-    if issparse(leaf) and getattr(leaf, "ndim", 0) == 2:
+    if is_scipy_sparse(leaf) and getattr(leaf, "ndim", 0) == 2:
         return SparseRows(leaf, name)
     if isinstance(leaf, SparseRows) and leaf.ndim > 1 and len(leaf):
         return leaf

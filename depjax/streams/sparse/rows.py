@@ -1,9 +1,12 @@
 """Rows of a sparse table, which go wherever the rows of an array do."""
 
+from __future__ import annotations
+
 import copy
 import math
 import operator
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
@@ -11,18 +14,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, PyTree
-from scipy.sparse import csr_array, issparse, sparray, spmatrix, vstack
 
-from depjax.base.checks import as_array
+from depjax.base.checks import as_array, is_scipy_sparse
+from depjax.base.imports import deferred
 from depjax.base.types import AnyArray
 from depjax.streams.sparse.product import product
 from depjax.streams.sparse.store import Store
+
+if TYPE_CHECKING:
+    from scipy import sparse
+else:  # a dense sweep starts sooner without it
+    sparse = deferred("scipy.sparse")
 
 _DENSE_METHODS = {"T", "at", "astype", "flatten", "max", "mean", "min", "ravel", "reshape", "sum"}
 
 
 def _densely(operation: Callable[..., Array], reflected: bool = False) -> Callable[..., Array]:
-    def method(self: "SparseRows", *others: ArrayLike) -> Array:
+    def method(self: SparseRows, *others: ArrayLike) -> Array:
         dense = self.toarray()
         return operation(*others, dense) if reflected else operation(dense, *others)
 
@@ -61,8 +69,8 @@ class SparseRows(eqx.Module):
 
     __array_priority__ = 100
 
-    def __init__(self, table: sparray | spmatrix, name: str = "table") -> None:
-        if not issparse(table):
+    def __init__(self, table: sparse.sparray | sparse.spmatrix, name: str = "table") -> None:
+        if not is_scipy_sparse(table):
             raise TypeError(f"{name} must be a SciPy sparse matrix; got {table!r:.60}")
         self.store = Store.of(name, table)
         self.index = np.arange(table.shape[0], dtype=np.int32)
@@ -115,7 +123,7 @@ class SparseRows(eqx.Module):
 
     __jax_array__ = toarray
 
-    def tocsr(self) -> csr_array:
+    def tocsr(self) -> sparse.csr_array:
         """The rows as a SciPy matrix in float64, outside `jit`."""
         matrix = self.store.rows(np.ravel(self.index))
         matrix.data *= np.repeat(np.ravel(self.scale), np.diff(matrix.indptr))
@@ -124,13 +132,13 @@ class SparseRows(eqx.Module):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(as_array("this", self.tocsr()).reshape(self.shape), dtype or self.dtype)
 
-    def __getitem__(self, key: ArrayLike | slice | tuple) -> "SparseRows | Array":
+    def __getitem__(self, key: ArrayLike | slice | tuple) -> SparseRows | Array:
         if self.ndim == 1 or isinstance(key, tuple):
             return self.toarray()[key]
         convert = jnp.asarray if isinstance(key, jax.Array) else lambda leaf: leaf
         return jax.tree.map(lambda leaf: convert(leaf)[key], self)
 
-    def __iter__(self) -> Iterator["SparseRows | Array"]:
+    def __iter__(self) -> Iterator[SparseRows | Array]:
         return (self[i] for i in range(len(self)))
 
     def __getattr__(self, name: str) -> object:
@@ -183,7 +191,7 @@ def with_one_store(tree: PyTree) -> PyTree:
     for width in {table.shape[-1] for table in tables}:
         stores = list(dict.fromkeys(x.store for x in tables if x.shape[-1] == width))
         if len(stores) > 1:
-            whole = Store.of("values", vstack([store.rows(slice(None)) for store in stores]))
+            whole = Store.of("values", sparse.vstack([store.rows(slice(None)) for store in stores]))
             firsts = np.cumsum([0, *(store.shape[0] for store in stores[:-1])]).tolist()
             places |= {store: (whole, first) for store, first in zip(stores, firsts, strict=True)}
 

@@ -1,18 +1,25 @@
 """The entries of a sparse table, in pieces of one length."""
 
+from __future__ import annotations
+
 import dataclasses
 import hashlib
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
-from scipy.sparse import csr_array, sparray, spmatrix
 
 from depjax.base import trees
 from depjax.base.checks import holds_numbers
+from depjax.base.imports import deferred
+
+if TYPE_CHECKING:
+    from scipy import sparse
+else:  # a dense sweep starts sooner without it
+    sparse = deferred("scipy.sparse")
 
 LONGEST_PIECE = 64
 
@@ -34,13 +41,13 @@ class Store:
 
     shape: tuple[int, int]
     checksum: str
-    _matrix: csr_array = dataclasses.field(compare=False, repr=False)
+    _matrix: sparse.csr_array = dataclasses.field(compare=False, repr=False)
     _pieces: dict[np.dtype, Pieces] = dataclasses.field(
         default_factory=dict, compare=False, repr=False
     )
 
     @classmethod
-    def of(cls, name: str, table: sparray | spmatrix) -> "Store":
+    def of(cls, name: str, table: sparse.sparray | sparse.spmatrix) -> Store:
         """A checked copy of `table` in float64, with its repeated entries added up."""
         if not holds_numbers(table):
             raise TypeError(f"{name} must hold real numbers; got {table.dtype}")
@@ -48,7 +55,7 @@ class Store:
             raise ValueError(f"{name} needs at least one row and one column; got {table.shape}")
         if max(*table.shape, table.nnz) >= 2**31 - 1:
             raise ValueError(f"{name} has over 2³¹ rows, columns or entries; keep a part of it")
-        matrix = csr_array(table.astype(np.float64))
+        matrix = sparse.csr_array(table.astype(np.float64))
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         if not np.isfinite(matrix.data).all():
@@ -62,7 +69,7 @@ class Store:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Store, (self.shape, self.checksum, self._matrix)
 
-    def rows(self, index: np.ndarray | slice) -> csr_array:
+    def rows(self, index: np.ndarray | slice) -> sparse.csr_array:
         """A copy of some rows."""
         return self._matrix[index]
 
@@ -77,7 +84,7 @@ class Store:
         return self._pieces[dtype]
 
 
-def _cut(matrix: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _cut(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Pieces of up to half a mean row, so that the padding is at most half of the entries."""
     lengths = np.diff(matrix.indptr)
     size = min(2 ** int(np.log2(max(lengths.mean() / 2, 1))), LONGEST_PIECE)
