@@ -1,5 +1,6 @@
 """A config as plain data: reading, overriding and summarising it. Nothing here runs user code."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -102,7 +103,11 @@ def _parse(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ValueError(f"not valid TOML: {error}") from None
+        # The line's repr shows what an editor hides, such as a no-break space.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1].rstrip("\r") if place else ""
+        shown = f"; the line is {line[:80]!r}" if line else ""
+        raise ValueError(f"not valid TOML: {error}{shown}") from None
 
 
 def _check_top_level(config: dict[str, Any], required: Sequence[str]) -> None:

@@ -253,6 +253,7 @@ MISTAKES = {
     "not valid TOML": CONFIG[:-12],
     "saved as UTF-8": b"\x89HDF\r\n",
     "(at line 2, column 8)": "seed = 0\r\nseeds =\xa01\r\n".encode(),
+    r"the line is 'seeds =\xa02'": CONFIG.replace("seeds = ", "seeds =\xa0"),
     "not valid TOML: maximum recursion": "a = " + "[" * 5000 + "]" * 5000,
     "tune must be true or false": edit("[1, 4]", '[1, 4], tune = "no"'),
     "at most 16 MB": b"#" * (2**24 + 1),
