@@ -144,7 +144,7 @@ class Cell(eqx.Module):
         """The carry of a run without measures, from states that the caller keeps."""
         return Carry(params, stream_state, method_state, {}, {}, None, {}, {})
 
-    def noise(self, keys: PRNGKeyArray, chunk: Array) -> Noise:
+    def noise(self, keys: PRNGKeyArray, chunk: Array | int) -> Noise:
         """The randomness of the steps from `chunk`·CHUNK on. What goes unused is never drawn."""
         stream_noise = chunk_noise(self._step_stream, keys[Use.STREAM], chunk)
         return Noise(stream_noise, *_own_noise(keys, chunk))
