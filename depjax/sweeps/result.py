@@ -33,8 +33,10 @@ from depjax.sweeps.saved.record import Grid, Record
 from depjax.sweeps.trace import Name
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 else:
+    pd = deferred("pandas")
     xr = deferred("xarray")
 
 
@@ -189,7 +191,7 @@ class Node:
         variable = functools.partial(xr.Variable, fastpath=True)
         outline, dims = self.outline, ("seed", *self.outline.axes)
         labels = {"seed": range(len(self.diverged)), **outline.axes, "samples": self._checkpoints}
-        coords = {name: variable(name, np.array(values)) for name, values in labels.items()}
+        coords = {name: variable(name, _index(name, values)) for name, values in labels.items()}
         variables = {}
         for name, attrs in outline.measures.items():
             values = self._curves(name, ())
@@ -205,6 +207,12 @@ class Node:
             variables[name] = variable((*dims, "samples"), self._values[name], {"cost": 1})
         variables["diverged"] = variable(dims, self.diverged)
         return xr.Dataset(variables, coords, self.attrs)
+
+
+def _index(name: str, values: Sequence[Json]) -> object:
+    """An axis's labels, in a form that xarray takes without first importing dask."""
+    array = np.array(values)
+    return array if array.dtype.kind == "U" else pd.Index(array, name=name)
 
 
 def outline_of(programs: Sequence[Program]) -> Outline:
