@@ -139,8 +139,9 @@ class Runner:
             if progress.is_finished:
                 grid, rows = record.grids[block.program], len(experiment.checkpoints)
                 reports = {name: array[-rows:] for name, array in progress.reports.items()}
+                floors = self._exact_floors(block) | progress.floors
                 with self._lock:
-                    nodes[grid.method].add(grid, block.cells, reports, progress.floors)
+                    nodes[grid.method].add(grid, block.cells, reports, floors)
 
         total = sum(block.num_cells for block in self.tasks) * experiment.checkpoints[-1]
         with progress_bar(label, total, show if self._firsts else False) as count:
@@ -148,6 +149,15 @@ class Runner:
             self._in_parallel(finish, self.tasks, 1 if experiment.timed else workers)
         if self._has_projected:
             warn("the problem's init gave starts outside the set; they were projected onto it")
+
+    def _exact_floors(self, block: Block) -> dict[str, np.ndarray]:
+        """A floor of 0 for each measure that has a floor under another stream of an axis."""
+        label, zeros = self._programs[block.program].label, {}
+        for program in self._programs:
+            if program.label == label:
+                for name, floor in program.shapes["floors"].items():
+                    zeros[name] = np.zeros((1,) * len(block.size) + floor.shape)
+        return zeros
 
     def _start(self, block: Block) -> Progress:
         program, task = self._programs[block.program], self.tasks[block]

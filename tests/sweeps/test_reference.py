@@ -93,6 +93,14 @@ def test_the_floor_is_the_error_that_the_sample_puts_into_a_measure():
     assert np.all((node["g_floor"] > expected / 2) & (node["g_floor"] < 1.5 * expected))
 
 
+def test_an_exact_law_beside_a_sampled_one_has_a_floor_of_zero():
+    problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, np.zeros(16))
+    streams = dj.Axis("law", {"exact": dj.IID(np.eye(16)), "sampled": Scaled(1.0)})
+    node = dj.sweep(problem, streams, {"a": dj.sgd(0.1)}, {"f": dj.Objective()}, seeds=2, samples=2)
+    exact, sampled = node["a"]["f_floor"].values
+    assert exact == 0 < sampled < 1
+
+
 @pytest.mark.parametrize("stream", [Scaled(0.0), Reference(Scaled(1.0), size=3)])
 def test_a_constant_stream_and_a_tiny_sample_are_judged_too(stream):
     problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, 0.0)
