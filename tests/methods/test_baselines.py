@@ -311,8 +311,8 @@ def test_an_optimizer_that_needs_the_loss_gets_it_or_is_told_why_not(x64):
 
 
 def test_a_wrapper_passes_on_the_optimizers_refusal():
-    method = MiniBatch(dj.Gradient(optax.adam, learning_rate=0.1), 4)
-    with pytest.raises((TypeError, ValueError), match="step"):
+    method = MiniBatch(dj.Gradient(optax.rprop, learning_rate=0.1), 4)
+    with pytest.raises(ValueError, match="dj.sgd"):
         method.check(dj.Problem(loss, START, dj.L1(0.2)))
 
 

@@ -312,7 +312,7 @@ def test_axes_over_whole_components_and_the_horizon():
 def test_stock_optimizers_equinox_parameters_and_a_float64_closure():
     target = np.array([1.0, -2.0])
     params, rest = eqx.partition(
-        eqx.nn.MLP(2, 2, 3, 1, key=jax.random.key(0)), eqx.is_inexact_array
+        eqx.nn.MLP(2, 2, 3, 1, jnp.tanh, key=jax.random.key(0)), eqx.is_inexact_array
     )
 
     def loss(p, x):
