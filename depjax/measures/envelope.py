@@ -192,7 +192,8 @@ def _advance(
     wide_noise = eps**0.5 * (rho_hat * (size + distance) / 2 + terms) + 16 * noise
     was_mild = (last.stiffness == rho_hat) & (last.convexity == rho_hat / 2)
     margin = jnp.where(was_mild, wide_noise, 16 * noise)
-    least, most = _curvatures(last, new, step, wide_noise, margin)
+    blur = 16 * eps * (size + distance + trees.norm(gradient) / last.stiffness)
+    least, most = _curvatures(last, new, step, wide_noise, margin, blur)
     convexity = jnp.where(
         least < 0.49 * rho_hat, jnp.minimum(least, last.convexity), last.convexity
     )
@@ -277,17 +278,22 @@ def _conclude(setting: _Setting, last: _Solve, step: Array) -> tuple[Array, Arra
 
 
 def _curvatures(
-    last: _Solve, new: _Point, step: Array, wide_noise: Array, margin: Array
+    last: _Solve, new: _Point, step: Array, wide_noise: Array, margin: Array, blur: Array
 ) -> tuple[Array, Array]:
-    """What a step proves beyond rounding: F has a curvature this low, and one this high."""
+    """What a step proves beyond rounding: F has a curvature this low, and one this high.
+
+    `blur` is the rounding error of a point. At a face or a kink of r the residual jumps, and a
+    point that is rounded to the wrong side would turn that jump into a negative curvature.
+    """
     is_first = last.steps == 0
     is_finite = jnp.isfinite(new.error)
     moved, change = trees.norm(step / last.stiffness), new.gradient - last.point.gradient
     rise, changed = -_unit(step) @ change, jnp.maximum(trees.norm(change) - margin, 0)
     is_seen = ~is_first & (moved > 0) & is_finite
     # Rounding hides a slight negative curvature from one short step, but not from the whole way.
-    way = new.offset - last.first[0]
-    overall = (_unit(way) @ (new.residual - last.first[1]) + wide_noise) / trees.norm(way)
+    way, jump = new.offset - last.first[0], new.residual - last.first[1]
+    allowed = wide_noise + trees.norm(jump) * _ratio(blur, trees.norm(way))
+    overall = (_unit(way) @ jump + allowed) / trees.norm(way)
     least = jnp.where(is_seen, jnp.fmin((rise + wide_noise) / moved, overall), jnp.inf)
     most = jnp.where(is_seen, _ratio(changed, rise + margin) * changed / moved, 0)
     return least, jnp.where(is_first | is_finite, most, jnp.inf)

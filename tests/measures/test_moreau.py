@@ -261,3 +261,12 @@ def test_a_kink_that_only_the_solve_meets_is_withheld(x64):
     values, doubts = readings(measure, problem, [[2.0, 3.0], [0.1, 3.0]])
     assert values[0] == pytest.approx(2**0.5) and doubts[0] == 0
     assert "Composite" in measure.explain(doubts[1]) and doubts[1] > 0
+
+
+def test_rounding_on_a_face_is_not_taken_for_negative_curvature():
+    """These runs settle on the sphere to within rounding, where the subgradient jumps."""
+    problem = dj.problems.StreamingPCA()
+    methods, measures = {"a": dj.methods.MCSAG(0.03)}, {"m": dj.MoreauGradient()}
+    sizes = {"seeds": 16, "samples": 10_000, "checkpoints": range(5000, 10_001, 250)}
+    readings = dj.sweep(problem, dj.IID(problem.states), methods, measures, **sizes)["a"]["m"]
+    assert np.isfinite(readings).all() and readings.isel(samples=-1).max() < 1e-4
