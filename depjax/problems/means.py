@@ -82,7 +82,7 @@ def over_table(
 
 
 def _rows(of_row: Callable[[PyTree, PyTree], PyTree], params: Params, samples: Sample) -> int:
-    row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), samples)
+    row = jax.eval_shape(lambda table: trees.row(table, 0), samples)
     jaxpr = jax.make_jaxpr(keeping_sparse(of_row))(params, row).jaxpr
     tags = [frozenset([i]) for i, tree in enumerate((params, row)) for _ in jax.tree.leaves(tree)]
     if holds_sparse(samples):  # a loss that needs its row dense gets only a few rows at a time

@@ -103,6 +103,7 @@ def test_a_pickle_runs_no_code(shows):
     assert not Path("ran").exists()
 
 
+@pytest.mark.filterwarnings("ignore:method 'p/sgd'")
 def test_a_result(shows):
     problem = dj.QuarticBox()
     methods = {"p/sgd": dj.Gradient(dj.sgd, learning_rate=dj.Axis("c", [0.01, 0.1]))}

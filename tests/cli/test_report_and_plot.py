@@ -160,6 +160,7 @@ def test_the_result_is_never_overwritten(usual, command, name, capsys):
     assert Path(name).read_bytes() == Path(usual).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_report_does_not_load_jax():
     result = Path(__file__).parents[1] / "fixtures" / "v2" / "result.nc"
     code = "import sys, depjax.cli; sys.exit(depjax.cli.main() or 'jax' in sys.modules)"

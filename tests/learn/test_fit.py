@@ -155,6 +155,7 @@ def test_the_weight_of_sparsity_has_no_half():
 
 
 @pytest.mark.parametrize("method", ["adagrad", "sgd", "heavy_ball", "smm"])
+@pytest.mark.slow
 def test_a_dead_atom_is_revived(method):
     """The data I₂ from the atoms (1, 1) and (0, 0), beside two more of each kind."""
     rows, init = np.eye(16)[:4], np.zeros((16, 4))

@@ -55,6 +55,7 @@ def test_reconstruction_is_the_mean_of_the_coded_patches(dictionary, monkeypatch
     np.testing.assert_allclose(weights.toarray(), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_scores_are_the_means_over_chords_and_put_the_bridges_first(dictionary):
     chain = dj.PivotChain(GRAPH, K)
     expected = by_hand(dictionary, chain, 2100, chords=True)

@@ -128,6 +128,7 @@ def test_a_withheld_reading_is_not_divergence():
     assert "rho_hat is too small" in values.attrs["withheld"]
 
 
+@pytest.mark.slow
 def test_a_sweep_chooses_one_rho_hat_and_keeps_it_when_it_is_extended(tmp_path, capsys):
     problem = dj.Problem(lambda w, x: (w[0] ** 2 - x * w[1] ** 2) / 2, np.ones(2), dj.Box(-1, 1))
     measures = {"m": dj.MoreauGradient(), "w": dj.theory.Parameters()}
@@ -263,6 +264,7 @@ def test_a_kink_that_only_the_solve_meets_is_withheld(x64):
     assert "Composite" in measure.explain(doubts[1]) and doubts[1] > 0
 
 
+@pytest.mark.slow
 def test_rounding_on_a_face_is_not_taken_for_negative_curvature():
     """These runs settle on the sphere to within rounding, where the subgradient jumps."""
     problem = dj.problems.StreamingPCA()

@@ -20,6 +20,7 @@ def last(result, label, name):
     return result[label][name].isel(samples=-1).values.squeeze()
 
 
+@pytest.mark.slow
 def test_a_plain_method_is_a_server_and_both_count_their_messages():
     agents = Parallel([dj.Batched(stream, 2) for stream in STILL])
     methods = {"server": SGD, "gossip": Averaged(Local(SGD, 2, LINE), start=2)}

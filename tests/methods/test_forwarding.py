@@ -85,6 +85,7 @@ def last_point(method, samples, batch=None):
         (ReverseReplay(SGD, 5, gap=2), None, 8, "lower buffer_size or gap"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_ends_before_the_first_update_is_refused(method, batch, fewest, advice):
     with pytest.raises(ValueError, match=advice):
         last_point(method, fewest - 1, batch)

@@ -51,6 +51,7 @@ def run(*words):
     return main(["run", "mine.toml", *words])
 
 
+@pytest.mark.filterwarnings("ignore:method 'a/b'")
 def test_a_search_is_saved_reported_and_not_run_twice(capsys):
     returned = load_config("mine.toml").run(out="mine.nc")
     assert dj.load_result("mine.nc").identical(returned)
@@ -73,6 +74,7 @@ def test_a_search_is_saved_reported_and_not_run_twice(capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:method 'a/b'")
 def test_an_interrupted_search_goes_on_and_ends_as_a_whole_one_does(capsys, monkeypatch):
     whole, replace = load_config("mine.toml", ["search.trials=18"]).run(), Path.replace
 

@@ -46,6 +46,7 @@ def found():
 
 
 @pytest.mark.parametrize("label", ["small", "large"])
+@pytest.mark.slow
 def test_a_grid_that_is_wrong_by_1000_ends_within_a_fifth_of_a_wide_sweep(wide, found, label):
     best, error = (x["gap"].isel(samples=-1).mean("seed") for x in (wide["psgd"], found[label]))
     assert (error.values <= 1.2 * best.values).all()

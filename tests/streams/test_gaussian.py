@@ -77,6 +77,7 @@ def test_the_errors_are_as_documented_and_the_replicates_show_them(dimension, x6
         assert error < 2.5 * shown + 1e-7
 
 
+@pytest.mark.slow
 def test_a_sweep_has_no_floor_and_traces_the_mean():
     problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, np.zeros(4), smoothness=1.0)
     stream = AutoRegressive(0.5, 4, mean=dj.Axis("mean", [0.0, 1.0]))

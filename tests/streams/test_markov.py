@@ -54,6 +54,7 @@ def expander():
 @pytest.mark.parametrize(
     ("n", "density", "spread"), [(1, 1, 1), (7, 0.5, 1), (40, 0.05, 25), (600, 0.001, 8)]
 )
+@pytest.mark.slow
 def test_the_stationary_law_agrees_with_quantecon_in_every_entry(n, density, spread):
     from quantecon import gth_solve
 

@@ -52,6 +52,7 @@ def test_rows_that_the_agents_share_are_listed_once():
     assert len(Parallel(chains[0], 10**5).law(None)[1]) == 2
 
 
+@pytest.mark.slow
 def test_agents_with_tables_of_different_lengths_run_together_and_keep_their_samples(x64):
     rng = np.random.default_rng(0)
     tables = [dj.Refresh(1 + rng.random(rows), rows / 4) for rows in (5, 8, 6)]

@@ -82,6 +82,7 @@ class Scaled(Stream):
         return self.scale * jax.random.normal(key, (16,)), state
 
 
+@pytest.mark.slow
 def test_the_floor_is_the_error_that_the_sample_puts_into_a_measure():
     """At the true minimiser 0, the gradient under N samples has the length σ·√(d/N)."""
     problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, np.zeros(16), smoothness=1.0)
@@ -93,6 +94,7 @@ def test_the_floor_is_the_error_that_the_sample_puts_into_a_measure():
     assert np.all((node["g_floor"] > expected / 2) & (node["g_floor"] < 1.5 * expected))
 
 
+@pytest.mark.slow
 def test_an_exact_law_beside_a_sampled_one_has_a_floor_of_zero():
     problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, np.zeros(16))
     streams = dj.Axis("law", {"exact": dj.IID(np.eye(16)), "sampled": Scaled(1.0)})

@@ -102,6 +102,7 @@ def rerun(out, capsys):
     ],
     ids=["same", "order", "method", "values", "all at once", "measure", "checkpoint"],
 )
+@pytest.mark.slow
 def test_an_addition_needs_no_flag(rerun, changes, work, line):
     assert rerun(**changes) == (work, line)
     assert rerun(**changes)[0] == {}
@@ -232,6 +233,7 @@ def test_a_refused_run_leaves_a_folder_that_is_not_its_own(tmp_path):
     assert before.items() <= listing(tmp_path).items()
 
 
+@pytest.mark.slow
 def test_a_mistyped_horizon_costs_nothing(rerun, out):
     interrupt(out, step=350, samples=10**9)
     assert dj.load_result(out).attrs["samples"] == 100
