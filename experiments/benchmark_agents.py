@@ -190,12 +190,13 @@ def main() -> None:
         parser.error(f"there is no part {min(unknown)!r}")
     if arguments.size:
         return one_size(*arguments.size)
-    if "speed" in arguments.parts or not arguments.parts:
-        speed(*((400, 1) if arguments.quick else (50_000, arguments.repeats)))
-        print()
+    # Growth comes first, because a process starts with the peak memory of its parent.
     if "growth" in arguments.parts or not arguments.parts:
         sizes = [(n, reach) for reach in (0, 2) for n in (400, 1600, 6400)] + [(1600, 8)]
         growth(*(([(400, 2)], 200) if arguments.quick else (sizes, 400)))
+        print()
+    if "speed" in arguments.parts or not arguments.parts:
+        speed(*((400, 1) if arguments.quick else (50_000, arguments.repeats)))
 
 
 if __name__ == "__main__":
