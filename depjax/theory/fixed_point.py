@@ -103,7 +103,8 @@ def _linearised(
     strength = spread + np.abs(pull) + np.abs(jacobian) @ np.abs(x) + 1e-3 * stiffness * furthest
     # A coordinate that is 0 and has no noise but rounding borrows its units from the others.
     borrowed = np.sqrt(stiffness) * ((strength / np.sqrt(stiffness)).max() or 1.0)
-    strength = np.where(strength > 1e-14 * borrowed, strength, borrowed)
+    is_zero = stiffness * np.abs(x) <= 16 * spread  # unlike one whose gradient fades far away
+    strength = np.where(strength > np.where(is_zero, 1e-14 * borrowed, 0), strength, borrowed)
     size = np.abs(x) + strength / stiffness
     step, reach = 16.0 ** -np.round(np.log2(stiffness) / 4), size.copy()  # few steps, few proxes
     if (coupled := field.coupled).any():
