@@ -70,6 +70,7 @@ def test_a_reward_is_tuned_upwards_if_it_is_declared_and_is_refused_if_not(grid,
 @pytest.mark.parametrize(("size", "seeds", "radius"), [(1, 2, np.inf), (10, 8, 3), (60, 4, 3)])
 @pytest.mark.parametrize("power", [0, 0.5])
 @pytest.mark.parametrize("grid", ["usual", "too long", "too short"])
+@pytest.mark.slow
 def test_an_undeclared_error_is_never_refused(grid, power, size, seeds, radius, start):
     squares = distances(GRIDS[grid], power, start, size, seeds, radius)
     for error in (squares, np.sqrt(squares), squares / 2 - 7):

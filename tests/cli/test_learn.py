@@ -96,6 +96,7 @@ def assert_same_dictionary(first, second):
 
 
 @pytest.mark.parametrize("source", ["rows.csv", "ring.edges -k 4", "rows.csv --resume start.nc"])
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_work_and_the_same_command_ends_as_one_run(after_round, capsys, source):
     depjax.learn.fit(ROWS, 4, samples=100).save("start.nc")
     command = ["learn", *source.split(), *LONG]
@@ -285,6 +286,7 @@ def contents():
         ("inspect result.nc --header", "takes no flags"),
     ],
 )
+@pytest.mark.slow
 def test_a_command_that_fails_changes_nothing(monkeypatch, capsys, arguments, message):
     monkeypatch.setattr(resuming, "SAVE_SECONDS", 0)
     for name in ("result.nc", "dictionary.nc"):

@@ -12,7 +12,8 @@ import depjax as dj
 from depjax.cli import main
 
 PROBLEM = dj.Problem(lambda w, x: (w - x) ** 2 / 2, init=3.0)
-SIZE = {"seeds": 2, "samples": 2000, "checkpoints": [10, 100, 2000]}
+SIZE = {"seeds": 1, "samples": 2000, "checkpoints": [10, 100, 2000]}
+"""A second seed would run on another core, and Ctrl-C could find it anywhere."""
 
 
 @pytest.fixture(scope="module")

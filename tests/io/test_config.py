@@ -118,6 +118,7 @@ def test_quick_tables_and_overrides(write):
     assert list(load_config(path).methods) == ["psgd", "adam"]
 
 
+@pytest.mark.slow
 def test_a_data_file_is_found_beside_the_config_and_hashed(write, tmp_path):
     np.save(tmp_path / "data.npy", np.ones((3, 8)))
     table = 'stream.values = { use = "read_matrix", path = "data.npy" }'

@@ -52,6 +52,7 @@ def drift():
         ("heavy", STEPS, "random_bar", "bar"),
     ],
 )
+@pytest.mark.slow
 def test_random_iterate_is_unbiased_at_every_checkpoint(drift, method, weights, rule, path):
     iterates = drift[method][path].values[:, :-1]
     exact = np.cumsum(weights * iterates, axis=1) / np.cumsum(weights)

@@ -52,6 +52,7 @@ def run(*words):
 
 
 @pytest.mark.filterwarnings("ignore:method 'a/b'")
+@pytest.mark.slow
 def test_a_search_is_saved_reported_and_not_run_twice(capsys):
     returned = load_config("mine.toml").run(out="mine.nc")
     assert dj.load_result("mine.nc").identical(returned)

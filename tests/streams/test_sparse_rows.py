@@ -117,6 +117,7 @@ STREAMS = {
 
 
 @pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.slow
 def test_a_stream_emits_the_rows_of_its_dense_twin(name):
     stream = STREAMS[name]((scipy.sparse.coo_matrix(DENSE), np.arange(12)))
     rows, numbers = dj.sample(stream, jax.random.key(0), 20, params=0.0)

@@ -104,6 +104,7 @@ def test_an_exact_law_beside_a_sampled_one_has_a_floor_of_zero():
 
 
 @pytest.mark.parametrize("stream", [Scaled(0.0), Reference(Scaled(1.0), size=3)])
+@pytest.mark.slow
 def test_a_constant_stream_and_a_tiny_sample_are_judged_too(stream):
     problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, 0.0)
     node = dj.sweep(problem, stream, {"a": dj.sgd(0.1)}, {"f": dj.Objective()}, seeds=1, samples=1)

@@ -281,6 +281,7 @@ def test_a_result_that_was_cut_in_xarray_loads_and_is_not_overwritten(rerun, out
     assert rerun(update=True)[0] == {}
 
 
+@pytest.mark.slow
 def test_a_late_edit_is_refused_and_then_recomputed_or_trusted(tmp_path):
     def run(cut, samples=6000, **options):
         def schedule(count):
@@ -309,6 +310,7 @@ def test_trust_does_not_cover_a_change_that_the_description_shows(rerun):
     assert "--trust" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_state_that_does_not_fit_is_refused_even_on_trust(tmp_path):
     def run(size, **options):
         class Own:
@@ -327,6 +329,7 @@ def test_a_state_that_does_not_fit_is_refused_even_on_trust(tmp_path):
     assert listing(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_callback_cannot_be_compared(tmp_path):
     def gradient(w, x):
         return jax.pure_callback(np.sign, w, w, vmap_method="broadcast_all")

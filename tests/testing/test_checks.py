@@ -217,6 +217,7 @@ def bowl(params, sample):
     return jnp.sum(jnp.array([1.0, 1.0, 1.0, 3.0]) * (params - sample) ** 2) / 2
 
 
+@pytest.mark.slow
 def test_right_problems_pass():
     check_problem(dj.QuarticBox())
     check_problem(dj.Problem(bowl, np.ones(4), None, 3, gradient=jax.grad(bowl)), dj.IID(VALUES))

@@ -32,6 +32,7 @@ def assert_same(found, expected):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_the_prediction_is_that_of_the_product_chain():
     batch = 2
     rng = np.random.default_rng(0)
