@@ -41,6 +41,16 @@ def add_exactly(total: Array, error: Array, term: ArrayLike) -> tuple[Array, Arr
     return new, (new - total) - added
 
 
+def rounded(product: Array) -> Array:
+    """The same numbers, which XLA cannot fuse into the sum that follows.
+
+    XLA may compute a + b·c once for its value and once for its error, and round b·c in only one of
+    the two. The error then belongs to another value, and that can trap a run that has few digits
+    left to gain.
+    """
+    return jax.lax.select(jax.lax.is_finite(product), product, product + product)
+
+
 def add_scaled(x: PyTree, scale: ArrayLike, y: PyTree) -> PyTree:
     """x + scale·y, in the dtypes of x."""
     return jax.tree.map(lambda a, b: jnp.asarray(a + scale * b, jnp.result_type(a, float)), x, y)

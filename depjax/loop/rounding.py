@@ -25,13 +25,15 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, ArrayLike
 
 from depjax.base.tracing import bind
+from depjax.base.trees import rounded
 from depjax.loop import routes
 from depjax.loop.routes import Place, Plan
 
 IDLE, SOUND, COARSE, LOSING = range(4)
 """The verdicts on one step of one array. It is IDLE if nothing is added, and COARSE if the largest
-error is more than ERROR_SHARE of the largest term. It is LOSING if a part is lost that the array's
-movement would not show: a penalty's shrinkage, or half of the term of one of FEW_ENTRIES."""
+error is more than ERROR_SHARE of the largest term, or of the largest move in the end. It is LOSING
+if a part is lost that the array's movement would not show: a penalty's shrinkage, or half of the
+term of one of FEW_ENTRIES."""
 ERROR_SHARE = 1 / 64
 FEW_ENTRIES = 16
 """A larger array, such as a layer with a dead unit, often has an entry that hardly moves."""
@@ -100,7 +102,7 @@ def judging(closed: ClosedJaxpr, pairs: Sequence[tuple[int, int]]) -> tuple[Clos
     def judge(values: list[Array]) -> list[Array]:
         zeros = {pairs[index][0]: jnp.zeros_like(values[pairs[index][0]]) for index in kept}
         outputs = _follow(closed, plan, values, zeros)
-        return [jnp.int32(outputs[pairs[index][1]].verdict) for index in kept]
+        return [_judge_move(values[old], outputs[new]) for old, new in (pairs[i] for i in kept)]
 
     return _pruned(jax.make_jaxpr(judge)(list(closed.in_avals))), kept
 
@@ -196,7 +198,8 @@ def _sum(equation: JaxprEqn, operands: list[_Number], side: int) -> _Number:
         return _Number(value, rest, False, jnp.maximum(total.verdict, _judge(term, rest, COARSE)))
 
     # This term can be the larger of the two, as a simplex's shift is: Knuth's TwoSum.
-    [value] = _plain(equation, operands)
+    term = rounded(term)
+    value = total.value + term
     taken = value - total.value
     error = (total.value - (value - taken)) + (term - taken)
     # A shift that restores a constraint may rightly be no larger than rounding.
@@ -220,6 +223,13 @@ def _judge(term: Array, error: Array, if_coarse: int) -> Array:
         verdict = jnp.where(jnp.any(2 * error > term), LOSING, verdict)
     is_coarse = jnp.max(error, initial=0) > ERROR_SHARE * largest
     return jnp.where(is_coarse, if_coarse, verdict).astype(jnp.int32)
+
+
+def _judge_move(old: Array, new: _Number) -> Array:
+    """The verdict on a whole step, since a projection can take back nearly all of a sound sum."""
+    move = jnp.max(jnp.abs((new.value - old) + new.rest()), initial=0)
+    is_coarse = jnp.max(jnp.abs(new.rest()), initial=0) > ERROR_SHARE * move
+    return jnp.maximum(new.verdict, jnp.where(is_coarse, COARSE, IDLE)).astype(jnp.int32)
 
 
 def _worst(numbers: Sequence[_Number]) -> ArrayLike:
@@ -252,9 +262,9 @@ def _product(
         if number.unscaled is not None:
             number, earlier = number.unscaled
             factor = earlier * factor
-        excess, unscaled = factor - 1, (number, factor)
+        excess, unscaled = rounded(factor) - 1, (number, factor)
 
-    term, scaled = number.value * excess, number.rest() * factor
+    term, scaled = rounded(number.value * excess), number.rest() * factor
     value, error = _add_small(number.value, term + scaled if number.is_due else term)
     rest = error if number.is_due else error + scaled
     verdict = (

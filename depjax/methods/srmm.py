@@ -68,23 +68,30 @@ class SRMM(Method):
         self, problem: Problem, key: Key, params: Params, state: SRMMState, sample: Sample
     ) -> tuple[Params, SRMMState]:
         count = state.steps + 1
-        target = trees.add_scaled(params, -1 / self.curvature, problem.gradient(params, sample))
-        center = _between(state.center, target, count.astype(float) ** -self.decay)
-        params = minimize_surrogate(problem, center, self.curvature, params, self.proximal_weight)
+        gradient = problem.gradient(params, sample)
+        pull = trees.add_scaled(way(state.center, params), -1 / self.curvature, gradient)
+        center = trees.add_scaled(state.center, count.astype(float) ** -self.decay, pull)
+        params = minimize_surrogate(
+            problem, params, way(params, center), self.curvature, self.proximal_weight
+        )
         return params, SRMMState(count, center)
 
 
 def minimize_surrogate(
     problem: Problem,
-    center: PyTree,
-    curvature: float,
     params: Params,
+    to_center: PyTree,
+    curvature: float,
     proximal_weight: Array | float,
 ) -> PyTree:
-    """The minimiser of (L/2)·‖θ − center‖² + (κ/2)·‖θ − params‖² + r(θ)."""
+    """The minimiser of (L/2)·‖θ − params − to_center‖² + (κ/2)·‖θ − params‖² + r(θ).
+
+    It is written as an addition to `params`, so that a sweep keeps what rounding takes from it.
+    """
     step = 1 / (curvature + proximal_weight)
-    return problem.regularizer.prox(_between(center, params, proximal_weight * step), step)
+    return problem.regularizer.prox(trees.add_scaled(params, curvature * step, to_center), step)
 
 
-def _between(start: PyTree, end: PyTree, share: Array | float) -> PyTree:
-    return trees.add_scaled(start, share, jax.tree.map(jnp.subtract, end, start))
+def way(start: PyTree, end: PyTree) -> PyTree:
+    """end − start, which rounding leaves exact for two points that are close."""
+    return jax.tree.map(jnp.subtract, end, start)

@@ -6,12 +6,13 @@ from typing import NamedTuple, cast
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, PyTree
 
 from depjax.base import Axis, Key, Method, Params, ScalarLike, State, Stream, trees
 from depjax.base.checks import MAX_DENSE_ENTRIES, flag, real, require
 from depjax.base.protocols import FiniteStream
-from depjax.methods.srmm import minimize_surrogate
+from depjax.methods.srmm import minimize_surrogate, way
 from depjax.problems import Problem
 from depjax.streams.finite.indexed import Indexed, IndexedSample
 from depjax.streams.sparse.rows import holds_sparse
@@ -74,8 +75,10 @@ class _TableMethod(Method):
         """What the table keeps of a gradient taken at `params`."""
 
     @abc.abstractmethod
-    def _move(self, problem: Problem, params: Params, mean: PyTree, staleness: Array) -> PyTree:
-        """The next parameters, given the table's mean."""
+    def _move(
+        self, problem: Problem, params: Params, gradient: Params, table: Table, staleness: Array
+    ) -> PyTree:
+        """The next parameters, given the table that has taken in this gradient."""
 
     def wrap_stream(self, stream: Stream) -> Indexed:
         return _IndexedWithLaw(cast(FiniteStream, stream))
@@ -107,11 +110,11 @@ class _TableMethod(Method):
         value, index, weight = trees.where(
             filling, (value, turn, weight), (sample.value, sample.index, sample.weight)
         )
-        row = self._row(params, problem.gradient(params, value))
-        table = state.updated(IndexedSample(value, index, weight, n), row)
+        gradient = problem.gradient(params, value)
+        table = state.updated(IndexedSample(value, index, weight, n), self._row(params, gradient))
         # Every row of the pass is taken at the start, so all are fresh when it ends.
         staleness = jnp.clip(table.steps - n, 0, table.staleness())
-        moved = self._move(problem, params, table.mean, staleness)
+        moved = self._move(problem, params, gradient, table, staleness)
         return trees.where(filling, params, moved), table
 
 
@@ -172,11 +175,13 @@ class MCSAG(_TableMethod):
     def _row(self, params: Params, gradient: Params) -> PyTree:
         return gradient
 
-    def _move(self, problem: Problem, params: Params, mean: PyTree, staleness: Array) -> PyTree:
+    def _move(
+        self, problem: Problem, params: Params, gradient: Params, table: Table, staleness: Array
+    ) -> PyTree:
         step: ScalarLike = self.learning_rate
         if self.hitting_time is not None:
             step = step / (self.hitting_time + staleness)
-        return problem.regularizer.prox(trees.add_scaled(params, -step, mean), step)
+        return problem.regularizer.prox(trees.add_scaled(params, -step, table.mean), step)
 
 
 class RMISO(_TableMethod):
@@ -232,8 +237,17 @@ class RMISO(_TableMethod):
         _check_fills_first(fill_first)
 
     def _row(self, params: Params, gradient: Params) -> PyTree:
-        return trees.add_scaled(params, -1 / self.curvature, gradient)
+        return trees.add_scaled(params, -1, self._step(gradient))
 
-    def _move(self, problem: Problem, params: Params, mean: PyTree, staleness: Array) -> PyTree:
+    def _step(self, gradient: Params) -> Params:
+        return jax.tree.map(trees.rounded, optax.tree.scale(1 / self.curvature, gradient))
+
+    def _move(
+        self, problem: Problem, params: Params, gradient: Params, table: Table, staleness: Array
+    ) -> PyTree:
         weight = self.proximal_weight + (staleness if self.dynamic else 0)
-        return minimize_surrogate(problem, mean, self.curvature, params, weight)
+        # A short step G/L rounds away in its row, so this move takes what the row has lost. On
+        # average that is the row's own effect: a row has the weight π_i, and lasts 1/π_i steps.
+        missing = optax.tree.sub(way(self._row(params, gradient), params), self._step(gradient))
+        to_center = optax.tree.add(way(params, table.mean), table.lost, missing)
+        return minimize_surrogate(problem, params, to_center, self.curvature, weight)

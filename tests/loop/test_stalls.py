@@ -1,0 +1,65 @@
+"""Whole sweeps in float32 go where they go in float64, however little of each step is left."""
+
+import jax
+import numpy as np
+import pytest
+
+import depjax as dj
+from depjax.methods import MCSAG, RMISO, SRMM
+
+RNG = np.random.default_rng(0)
+START = 100 + RNG.normal(size=40) / 10
+SPACING = np.spacing(np.float32(100))
+REGULARIZERS = {
+    "free": None,
+    "ball": dj.Ball(np.linalg.norm(START)),
+    "box": dj.Box(0.0, np.r_[START[:20], np.full(20, 200.0)]),
+    "simplex": dj.Simplex(START.sum()),
+    "L1": dj.L1(3.0),
+    "SquaredL2": dj.prox.SquaredL2(0.03),
+}
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def error_in_spacings(method, name, targets, samples):
+    """The distance between the two precisions' last points, going round the targets."""
+    stream = dj.MarkovChain(np.roll(np.eye(len(targets)), 1, 1), targets, start=0)
+    problem = dj.Problem(lambda w, x: ((w - x) ** 2).sum() / 2, START, REGULARIZERS[name])
+    ends = []
+    for x64 in (False, True):
+        with jax.enable_x64(x64):
+            sizes = {"seeds": 1, "samples": samples, "checkpoints": [samples]}
+            result = dj.sweep(
+                problem, stream, {"a": method}, {"w": dj.theory.Parameters()}, **sizes
+            )
+        ends.append(result["a"]["w"].values)
+    assert np.abs(ends[1] - START).max() > 1000 * SPACING
+    return np.abs(ends[0] - ends[1]).max() / SPACING
+
+
+@pytest.mark.parametrize("name", ["box", *map(slow, ["ball", "simplex", "L1", "SquaredL2"])])
+def test_a_long_step_that_the_regularizer_takes_back_hides_no_stall(name):
+    """Each step is some 400 spacings long, and a plain loop ends 500 or more from its limit."""
+    push = np.r_[np.full(20, 3.0), np.zeros(20)] if name == "box" else 3.0
+    target = START + push + np.random.default_rng(1).normal(size=(1, 40)) / 10
+    assert error_in_spacings(dj.Gradient(dj.sgd, learning_rate=1e-3), name, target, 30_000) < 10
+
+
+METHODS = {
+    "RMISO with a large curvature": RMISO(1000.0),
+    "RMISO with a large weight": RMISO(1.0, 1e4),
+    "SRMM with a large curvature": SRMM(3e4, decay=0.0),
+    "SRMM with a large weight": SRMM(1.0, 0.5, 1e4),
+    "MCSAG": MCSAG(1e-3),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["free", "ball", "L1"])
+@pytest.mark.parametrize("method", METHODS)
+def test_methods_that_build_their_point_from_a_table_or_a_centre(method, name):
+    targets = START + 0.5 + np.random.default_rng(1).normal(size=(16, 40))
+    assert error_in_spacings(METHODS[method], name, targets, 300_000) < 10
