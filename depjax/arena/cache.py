@@ -9,6 +9,7 @@ from typing import Any
 import platformdirs
 
 from depjax.base.checks import warn
+from depjax.base.checksums import digest
 from depjax.base.store import Damaged, Store
 
 FORMAT_VERSION = 2
@@ -72,8 +73,3 @@ def name_of(key: Key) -> str:
     """The name of a contest's file."""
     versions = [f"{x} {importlib.metadata.version(x)}" for x in ("jax", "optax", "equinox")]
     return digest(", ".join([RULES, *versions]), *key)
-
-
-def digest(*parts: object) -> str:
-    """A short hash of text, numbers and containers of them."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

@@ -14,7 +14,7 @@ import numpy as np
 from depjax import sweep, theory
 from depjax.analysis import by_method
 from depjax.analysis.directions import trend_of
-from depjax.arena.cache import Cache, digest
+from depjax.arena.cache import Cache
 from depjax.arena.contest import Contest, Outcome, run_contests
 from depjax.arena.entrants import BASELINES, STEP, Entrant
 from depjax.arena.instances import Instance
@@ -22,6 +22,7 @@ from depjax.arena.standings import Standings
 from depjax.base import DepjaxWarning
 from depjax.base.axis import find_axes
 from depjax.base.checks import warn
+from depjax.base.checksums import digest
 from depjax.base.conversions import in_precision
 from depjax.base.measures import as_rule
 from depjax.theory.limit import measure_at_limit

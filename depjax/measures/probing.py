@@ -5,7 +5,6 @@ probe finds is kept for as long as the traced code and the arrays that it reads 
 """
 
 import functools
-import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
@@ -18,6 +17,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base import Axis, Law, Params, Stream, compiler, trees
 from depjax.base.axis import cells, replace
+from depjax.base.checksums import Checksums, digest
 from depjax.base.protocols import StreamWithLaw
 from depjax.base.tracing import afresh, equations, reads
 from depjax.problems import Problem
@@ -51,14 +51,14 @@ def tabulated(law: Law, params: Params) -> Law:
 def cases(problem: Problem | Axis, stream: Stream | Axis) -> Iterator["Case"]:
     """Each problem with each stream that it meets. Either may be an axis or hold axes."""
     codes: dict[Hashable, _Code] = {}
-    digests = _Digests()
+    checksums = Checksums()
     for both in cells((problem, stream)):
         one, source = replace(both, lambda horizon, is_static: HORIZON)
         source = with_law(single_samples(source))
         leaves, structure = jax.tree.flatten((one, source))
         key = structure, *map(_kind, leaves)
         if key not in codes:
-            codes[key] = _Code(leaves, structure, digests)
+            codes[key] = _Code(leaves, structure, checksums)
         yield Case(one, codes[key], list(filter(trees.is_traced, leaves)))
 
 
@@ -87,9 +87,9 @@ class _Code:
     """What the cases that differ only in their floats and arrays have in common."""
 
     def __init__(
-        self, leaves: list[object], structure: jax.tree_util.PyTreeDef, digests: "_Digests"
+        self, leaves: list[object], structure: jax.tree_util.PyTreeDef, checksums: Checksums
     ) -> None:
-        self._leaves, self._structure, self._digests = leaves, structure, digests
+        self._leaves, self._structure, self._checksums = leaves, structure, checksums
         self._answers: dict[Probe[bool], bool] = {}
         self._programs: dict[Probe[PyTree], Callable[..., PyTree]] = {}
 
@@ -129,7 +129,9 @@ class _Code:
     def identify(self, arrays: list[ArrayLike]) -> Hashable:
         """A key that two cases share only if every probe finds the same for them."""
         text, is_read = self._trace
-        return text, *(self._digests.of(x) for x, read in zip(arrays, is_read, strict=True) if read)
+        return text, *(
+            self._checksums.array(x) for x, read in zip(arrays, is_read, strict=True) if read
+        )
 
     @functools.cached_property
     def _trace(self) -> tuple[Hashable, list[bool]]:
@@ -139,8 +141,8 @@ class _Code:
         jaxpr = traced.jaxpr.jaxpr
         operands = [variable for equation in equations(jaxpr) for variable in equation.invars]
         constants = [x.val for x in operands if isinstance(x, Literal) and np.ndim(x.val)]
-        text = hashlib.sha256(traced.lower().as_text().encode()).digest()
-        hashed = text, *map(self._digests.of, [*traced.jaxpr.consts, *constants])
+        text = digest(traced.lower().as_text())
+        hashed = text, *map(self._checksums.array, [*traced.jaxpr.consts, *constants])
         return hashed, dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1]
 
 
@@ -160,19 +162,3 @@ def _kind(leaf: object) -> Hashable:
     if trees.is_traced(leaf):
         return getattr(leaf, "shape", ()), str(getattr(leaf, "dtype", "float"))
     return repr(leaf) if isinstance(leaf, int | str) else id(leaf)
-
-
-class _Digests:
-    """Reads each array only once, however many cases hold it."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, tuple[object, bytes]] = {}
-
-    def of(self, array: ArrayLike) -> bytes:
-        if id(array) not in self._known:
-            data = np.ascontiguousarray(
-                jax.random.key_data(array) if trees.is_key(array) else array
-            )
-            digest = hashlib.sha256(data.reshape(-1).view(np.uint8).data).digest()
-            self._known[id(array)] = array, digest  # held, so that its id stays its own
-        return self._known[id(array)][1]

@@ -10,7 +10,7 @@ from depjax.base import Axis, Key, Method, Set
 from depjax.base.checks import real
 from depjax.problems import Problem
 from depjax.problems.coding import transposed
-from depjax.problems.dictionary import DictionaryLearning
+from depjax.problems.dictionary import DictionaryLearning, rows_of
 from depjax.problems.divergences import Squared
 
 PATIENCE = 10
@@ -77,7 +77,7 @@ class SMM(Method):
         state: SMMState,
         sample: Array,
     ) -> tuple[Array, SMMState]:
-        rows = jnp.atleast_2d(sample).astype(params.dtype)
+        rows = rows_of(sample).astype(params.dtype)
         return self.update(problem, params, state, rows, problem.training_codes(params, rows))
 
     def update(

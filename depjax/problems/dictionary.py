@@ -140,11 +140,12 @@ class DictionaryLearning(Problem):
         return self.coder.approximate(atoms, rows, self.tolerance)
 
     def loss(self, params: ArrayLike, sample: ArrayLike) -> Array:
-        atoms, rows = self._matrices(params, sample)
+        atoms, rows = self._matrices(params, rows_of(sample))
         return self.coder.losses(atoms, rows, self.code(atoms, rows)[0]).mean()
 
     def gradient(self, params: ArrayLike, sample: ArrayLike) -> Array:
-        return self.gradient_at(params, sample, self.training_codes(params, sample))
+        rows = rows_of(sample)
+        return self.gradient_at(params, rows, self.training_codes(params, rows))
 
     def gradient_at(self, params: ArrayLike, rows: ArrayLike, codes: Array) -> Array:
         """Return the mean over `rows` of ∇_θ d(x, θh), at the given codes."""
@@ -212,6 +213,11 @@ class DictionaryLearning(Problem):
                 f"{rows.shape}; a motif chain emits k² features"
             )
         return atoms, rows.reshape(-1, self.features)
+
+
+def rows_of(sample: ArrayLike) -> Array:
+    """A step's sample as a matrix. It may be one row, a batch, or a batch from each agent."""
+    return jax.lax.collapse(jnp.atleast_2d(sample), 0, -1)
 
 
 class NormalizedError(Minimized):

@@ -25,10 +25,11 @@ from depjax.analysis.results import (
     with_methods,
 )
 from depjax.analysis.tuning import count_tuning_seeds, require_a_choice, tune
-from depjax.base import Axis, DepjaxWarning, Stream
+from depjax.base import Axis, DepjaxWarning
 from depjax.base.checks import flag, integer, real, suggest
 from depjax.base.files import check_outputs
 from depjax.base.measures import MeasureLike
+from depjax.base.protocols import StreamLike
 from depjax.base.store import Store
 from depjax.methods.plain import MethodLike
 from depjax.problems import Problem
@@ -46,7 +47,7 @@ TRIALS = 36
 
 def search(
     problem: Problem | Axis,
-    stream: Stream | Axis,
+    stream: StreamLike | Axis,
     methods: Mapping[str, MethodLike],
     measures: Mapping[str, MeasureLike],
     *,
@@ -115,7 +116,7 @@ class Arguments:
     """What `sweep` and `dry_run` both take."""
 
     problem: Problem | Axis
-    stream: Stream | Axis
+    stream: StreamLike | Axis
     methods: Mapping[str, MethodLike]
     measures: Mapping[str, MeasureLike]
     seeds: int

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from depjax.base import Axis, Method, Stream, trees
+from depjax.base import Axis, Method, trees
 from depjax.base.axis import (
     at_labels,
     find_axes,
@@ -22,6 +22,7 @@ from depjax.base.axis import (
     takes_any_number,
 )
 from depjax.base.measures import MeasureLike
+from depjax.base.protocols import StreamLike
 from depjax.methods.forwarding import Forwarding
 from depjax.methods.plain import MethodLike, as_method
 from depjax.problems import Problem
@@ -53,7 +54,7 @@ class Family:
         self,
         method: MethodLike,
         names: Sequence[str],
-        shared: tuple[Problem | Axis, Stream | Axis, MeasureLike],
+        shared: tuple[Problem | Axis, StreamLike | Axis, MeasureLike],
         samples: int,
         bounds: Bounds,
     ) -> None:

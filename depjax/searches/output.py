@@ -16,15 +16,9 @@ from depjax.base.checks import warn
 from depjax.base.files import check_outputs, seal_holds, write_netcdf
 from depjax.base.store import Store
 from depjax.sweeps.saved.loading import DamagedResult, read_result
+from depjax.sweeps.saved.output import FORCE, refusal
 from depjax.sweeps.saved.plan import Match, Verdict, make_plan
 from depjax.sweeps.saved.record import Piece, Record
-
-_FORCE = "Choose another output, or replace it with --force (force=True in Python)"
-_UPDATE = (
-    "Search again for the methods that this touches with --update (update=True in Python), choose "
-    "another output, or replace everything with --force (force=True)"
-)
-_TRUST = "If you know that the runs are the same, go on from them with --trust (trust=True)"
 
 
 class Output:
@@ -65,11 +59,12 @@ class Output:
                 raise ValueError(
                     f"{error}. To run it all again, use --force (force=True)"
                 ) from None
-            warn(f"{self._path} is damaged or cut short, and is rebuilt from {self._folder}")
+            if not self._force:
+                warn(f"{self._path} is damaged or cut short, and is rebuilt from {self._folder}")
             self._is_damaged = True
         except ValueError as error:
             if not self._force:
-                raise FileExistsError(f"{error}. {_FORCE}") from None
+                raise FileExistsError(f"{error}. {FORCE}") from None
         return None
 
     def _compare(self, old: xr.DataTree) -> Iterator[Verdict]:
@@ -92,12 +87,8 @@ class Output:
 
     def _refuse(self) -> None:
         changes = [x for x in self._changes if not (self._trust and x.match is Match.UNSURE)]
-        if not changes or self._update or self._force:
-            return
-        reasons = "; ".join(list(dict.fromkeys(change.reason for change in changes))[:4])
-        is_unsure = any(change.match is Match.UNSURE for change in changes)
-        remedy = f"{_UPDATE}. {_TRUST}" if is_unsure else _UPDATE
-        raise FileExistsError(f"{self._path} holds another experiment: {reasons}. {remedy}")
+        if changes and not (self._update or self._force):
+            raise refusal(f"{self._path} holds another experiment", changes)
 
     def finished(self) -> xr.DataTree | None:
         """The saved result, if it is that of this very search."""

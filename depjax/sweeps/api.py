@@ -18,6 +18,7 @@ from depjax.base.store import Store
 from depjax.problems import Problem
 from depjax.sweeps.cluster import Cluster
 from depjax.sweeps.experiment import Experiment, MeasureLike, MethodLike, make_experiment
+from depjax.sweeps.outline import outline_of, relaxation_time
 from depjax.sweeps.program import Program, is_argument
 from depjax.sweeps.reference import References, not_mixed, summarise
 from depjax.sweeps.result import (
@@ -25,8 +26,6 @@ from depjax.sweeps.result import (
     build_tree,
     check_fits,
     check_names,
-    outline_of,
-    relaxation_time,
 )
 from depjax.sweeps.run import LocalMachine, Machine, Runner
 from depjax.sweeps.saved.estimates import with_saved_estimates

@@ -15,12 +15,13 @@ import numpy as np
 from jaxtyping import Array
 
 from depjax.base import compiler, trees
+from depjax.base.checksums import digest
 from depjax.base.resources import collector_paused
 from depjax.base.tracing import equations, size_in_bytes, widest, work
 from depjax.loop.rounding import judging, keeping_remainders
 from depjax.streams import sampling
 from depjax.sweeps.experiment import Settings
-from depjax.sweeps.fingerprint import digest, unseen
+from depjax.sweeps.fingerprint import unseen
 from depjax.sweeps.layout import (
     SMALL_STATE,
     Function,

@@ -6,23 +6,20 @@ with constants by value. Names, source lines, dead code and the order of stateme
 
 import dataclasses
 import functools
-import hashlib
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive
-from jaxtyping import ArrayLike
 
 from depjax.base import Axis, Horizon, trees
+from depjax.base.checksums import Checksums, digest, dtype_name
 from depjax.base.tracing import is_large
-
-T = TypeVar("T")
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
 """These only run the function inside them, since nothing is differentiated after the trace."""
@@ -58,25 +55,12 @@ def _is_ours(code: object) -> bool:
     return str(code.__module__).startswith("depjax.")
 
 
-def digest(*parts: object) -> str:
-    """A hash of text, numbers and containers of them."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
-
-
-class Hasher:
+class Hasher(Checksums):
     """Takes the fingerprints of one sweep, and reads each array and operation only once."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[object, str]] = {}
-
-    def _once(self, value: T, compute: Callable[[T], str]) -> str:
-        if id(value) not in self._known:
-            self._known[id(value)] = value, compute(value)  # held, so that its id stays its own
-        return self._known[id(value)][1]
-
-    def array(self, array: ArrayLike) -> str:
-        """An array's dtype, shape and SHA-256."""
-        return self._once(array, _hash_array)
+        super().__init__()
+        self._operations: dict[JaxprEqn, str] = {}
 
     def outputs(self, closed: Jaxpr | ClosedJaxpr, inputs: Sequence[str]) -> list[str]:
         """The fingerprint of each output of a jaxpr, given those of its inputs."""
@@ -88,7 +72,7 @@ class Hasher:
         def read(variable: Any) -> str:
             is_literal = isinstance(variable, Literal)
             return (
-                f"{_name(variable.aval.dtype)} {self.array(variable.val)}"
+                f"{dtype_name(variable.aval.dtype)} {self.array(variable.val)}"
                 if is_literal
                 else known[variable]
             )
@@ -103,7 +87,9 @@ class Hasher:
             elif inner := _called(equation):
                 results = self.outputs(inner, operands)
             else:
-                made = digest(self._once(equation, self._operation), operands)
+                if equation not in self._operations:
+                    self._operations[equation] = self._operation(equation)
+                made = digest(self._operations[equation], operands)
                 results = (f"{made}.{i}" for i in range(len(equation.outvars)))
             known.update(zip(equation.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
@@ -112,7 +98,7 @@ class Hasher:
         name = equation.primitive.name
         params = {key: self._param(value) for key, value in sorted(_params(equation).items())}
         avals: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
-        types = [(x.shape, _name(x.dtype)) for x in avals if hasattr(x, "dtype")]
+        types = [(x.shape, dtype_name(x.dtype)) for x in avals if hasattr(x, "dtype")]
         return repr((name, params, types, equation.ctx if name.startswith("random_") else None))
 
     def _body(self, body: Jaxpr | ClosedJaxpr) -> list[str]:
@@ -146,11 +132,6 @@ def unseen(equations: Iterable[JaxprEqn]) -> set[str]:
         return is_impure or any(map(_is_unseen, params)) or not _is_jax(equation.primitive)
 
     return {equation.primitive.name for equation in equations if is_hidden(equation)}
-
-
-@functools.cache
-def _name(dtype: np.dtype) -> str:
-    return dtype.name
 
 
 def _params(equation: JaxprEqn) -> dict[str, object]:
@@ -194,10 +175,3 @@ def _primitives(modules_loaded: int) -> set[Primitive]:
         for x in list(vars(module).values())
         if issubclass(type(x), Primitive)
     }
-
-
-def _hash_array(array: ArrayLike) -> str:
-    array = np.asarray(jax.random.key_data(array) if trees.is_key(array) else array)
-    content = np.ascontiguousarray(array.astype(str) if array.dtype.hasobject else array)
-    checksum = hashlib.sha256(content.reshape(-1).view(np.uint8).data).hexdigest()
-    return f"{_name(array.dtype)}{list(array.shape)} sha256:{checksum}"

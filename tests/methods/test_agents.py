@@ -122,3 +122,19 @@ def test_federated_td_reaches_the_fixed_point_of_the_mean_field_at_the_predicted
     result = dj.sweep(problem, agents, methods, measures, seeds=128, samples=11_000)
     limit = np.trace(dj.theory.predict(problem, agents).covariance) / 10_000
     assert last(result, "td", "error").mean() == pytest.approx(limit, rel=0.3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [SGD, dj.methods.SMM()], ids=["sgd", "smm"])
+def test_a_server_learns_a_dictionary_from_the_batches_of_all_agents(method):
+    rows = np.random.default_rng(0).random((2, 4))
+    problem = dj.problems.DictionaryLearning(features=4, rank=2, l2=0.1)
+
+    def atoms(stream, samples):
+        sizes = {"seeds": 1, "samples": samples}
+        result = dj.sweep(problem, stream, {"a": method}, {"w": Parameters()}, **sizes)
+        return last(result, "a", "w")
+
+    in_batches = atoms(Parallel([dj.Batched(dj.IID(row[None]), 3) for row in rows]), 15)
+    one_by_one = atoms(Parallel([dj.IID(row[None]) for row in rows]), 5)
+    np.testing.assert_allclose(in_batches, one_by_one, atol=1e-4)

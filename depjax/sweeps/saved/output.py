@@ -31,7 +31,7 @@ from depjax.sweeps.saved.store import State, Writer
 if TYPE_CHECKING:
     import xarray as xr
 
-_FORCE = "Choose another output, or replace it with --force (force=True in Python)"
+FORCE = "Choose another output, or replace it with --force (force=True in Python)"
 _UPDATE = (
     "Recompute only the methods that this touches with --update (update=True in Python), choose "
     "another output, or replace everything with --force (force=True)"
@@ -39,6 +39,14 @@ _UPDATE = (
 _TRUST = (
     "If you know that the runs are the same, go on from the saved work with --trust (trust=True)"
 )
+
+
+def refusal(holder: str, verdicts: Collection[Verdict]) -> FileExistsError:
+    """The error for saved work that a call would lose, with its reasons and the flags that help."""
+    reasons = list(dict.fromkeys(verdict.reason for verdict in verdicts))
+    is_unsure = any(verdict.match is Match.UNSURE for verdict in verdicts)
+    remedy = f"{_UPDATE}. {_TRUST}" if is_unsure else _UPDATE
+    return FileExistsError(f"{holder}: {'; '.join(reasons[:4])}. {remedy}")
 
 
 class Output:
@@ -108,11 +116,11 @@ class Output:
             if force:
                 return []
             cause = f"{path} has lost its attribute {error}" if type(error) is KeyError else error
-            raise FileExistsError(f"{cause}. {_FORCE}") from None
+            raise FileExistsError(f"{cause}. {FORCE}") from None
         if "search" in self._result.attrs:
             if update or force:
                 return []
-            raise FileExistsError(f"{path} is the result of a search, and not of a sweep. {_FORCE}")
+            raise FileExistsError(f"{path} is the result of a search, and not of a sweep. {FORCE}")
         if not self._is_as_written(self._result, record):
             if update or force:
                 return []
@@ -148,13 +156,9 @@ class Output:
         holder = f"{self._state.store.folder} holds an unfinished run of another experiment"
         if not all(piece.file for piece in refusals):
             holder = f"{self._path} holds another experiment"
-        remedy = _UPDATE
-        if any(verdict.match is Match.UNSURE for verdict in refusals.values()):
-            remedy = f"{_UPDATE}. {_TRUST}"
         if all(verdict.match is Match.UNSURE for verdict in refusals.values()):
             holder = f"the work saved for {self._path} cannot be shown to be this experiment's"
-        reasons = list(dict.fromkeys(verdict.reason for verdict in refusals.values()))
-        raise FileExistsError(f"{holder}: {'; '.join(reasons[:4])}. {remedy}")
+        raise refusal(holder, refusals.values())
 
     def copy_into(self, nodes: Mapping[str, Node]) -> None:
         """Enter the cells that the plan takes from the earlier result."""

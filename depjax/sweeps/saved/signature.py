@@ -12,13 +12,14 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from depjax.base import Axis, Horizon, trees
+from depjax.base.checksums import digest
 from depjax.base.resources import collector_paused
 from depjax.base.tracing import equations
 from depjax.loop.cell import Cell
 from depjax.loop.keys import Use
 from depjax.streams.sampling import as_block_stream, chunk_noise
 from depjax.sweeps.experiment import Experiment
-from depjax.sweeps.fingerprint import Hasher, digest, unseen
+from depjax.sweeps.fingerprint import Hasher, unseen
 from depjax.sweeps.program import RUN, Groups, Program, is_argument, observing, trace_programs
 from depjax.sweeps.saved.description import Json, describe, label_keys
 from depjax.sweeps.saved.record import Record

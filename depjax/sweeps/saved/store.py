@@ -25,8 +25,9 @@ from depjax.base.checks import warn
 from depjax.base.store import Damaged, Store
 from depjax.loop.watching import Watch
 from depjax.sweeps.blocks import Block, Progress, empty_reports, padded
+from depjax.sweeps.outline import Outline, guessed_outline
 from depjax.sweeps.program import Box, Program
-from depjax.sweeps.result import Node, Outline, build_tree, guessed_outline
+from depjax.sweeps.result import Node, build_tree
 from depjax.sweeps.saved import FORMAT_VERSION, earlier
 from depjax.sweeps.saved.description import Json
 from depjax.sweeps.saved.plan import Task, make_plan
