@@ -32,6 +32,7 @@ from depjax.sweeps.layout import (
     layout_of_steps,
 )
 from depjax.sweeps.program import CHUNK, RUN, SPAN, Program
+from depjax.sweeps.reversing import with_rows_last
 from depjax.sweeps.rewrites import with_quick_forms, with_safe_quotients, with_sums
 from depjax.sweeps.trace import Dims, Name, Slot, Trace, fitted
 
@@ -205,7 +206,10 @@ def call_of(program: Program, stage: str, on_cpu: bool) -> Call:
 
     def cell(values: Values) -> dict[Name, Array]:
         given = {name: fitted(values[name], model) for name, model in models.items()}
-        return traced.changed(with_quick_forms).changed(with_safe_quotients)(given)
+        quick = traced.changed(with_quick_forms)
+        if is_heavy and program.experiment.settings.may_rearrange:
+            quick = quick.changed(with_rows_last)
+        return quick.changed(with_safe_quotients)(given)
 
     def function(layout: Layout, values: Values) -> dict[Name, Array]:
         return layout.over_cells(cell, inputs, outputs)(values)

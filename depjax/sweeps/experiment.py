@@ -49,7 +49,7 @@ class Settings:
     threefry_partitionable: bool
     debug_nans: bool
     debug_infs: bool
-    may_use_lanes: bool
+    may_rearrange: bool
     """False forces the plain layout. It changes the speed alone."""
 
     @classmethod

@@ -136,7 +136,7 @@ def layout_of_steps(program: Program, sizes: Sequence[int]) -> Layout:
     in_lanes = Layout(tuple(sizes), tuple(sorted(program.stream_dims - apart, reverse=True)))
     sharing = math.prod(n for d, n in enumerate(sizes) if d not in program.stream_dims)
     pays = in_lanes.num_lanes >= FEWEST_LANES and sharing >= FEWEST_SHARING
-    if pays and program.experiment.settings.may_use_lanes and is_elementwise(program):
+    if pays and program.experiment.settings.may_rearrange and is_elementwise(program):
         return in_lanes
     return Layout(tuple(sizes))
 

@@ -1,10 +1,11 @@
-"""Running a function with the axes of its arrays in reverse order.
+"""Running a function with the axes of all its arrays, or of its tall matrices, in reverse order.
 
-The numbers stay the same, up to the order of a sum. `layout.py` says when this is done, and why.
+The numbers stay the same, up to the order of a sum. `layout.py` says when a step is reversed, and
+why.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jax.extend.core import ClosedJaxpr, Literal, Var
 from jaxtyping import Array
 
 from depjax.base.compiler import Arrays
-from depjax.base.tracing import bind, is_large
+from depjax.base.tracing import bind, equations, is_large
 from depjax.sweeps.rewrites import Equation, is_short_product, summed
 
 _ELEMENTWISE = frozenset(
@@ -26,6 +27,8 @@ _ELEMENTWISE = frozenset(
 _ALONG_AXES = {f"reduce_{kind}": "axes" for kind in ("sum", "max", "min", "and", "or")}
 _ALONG_AXES |= {"reduce": "dimensions", "squeeze": "dimensions"}
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+TALL = 64
+"""The rows from which a matrix on its side fills the vector registers."""
 
 
 def with_axes_reversed(function: Arrays) -> Arrays:
@@ -33,10 +36,25 @@ def with_axes_reversed(function: Arrays) -> Arrays:
 
     def reversed_function(*arguments: Array) -> list[Array]:
         jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        results = _evaluate(jaxpr, [_Value(x) for x in jax.tree.leaves(arguments)])
+        results = _evaluate(jaxpr, [_Value(x) for x in jax.tree.leaves(arguments)], _reversed)
         return jax.tree.unflatten(jax.tree.structure(shapes), [x.plain() for x in results])
 
     return reversed_function
+
+
+def with_rows_last(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """One cell's measures, with each tall matrix that a product makes laid on its side.
+
+    Such a matrix, like a hidden layer, has a row for each row of the table. Over many cells, XLA
+    would transpose it between each product and the next. On its side, it needs no transpose.
+    """
+    if not any(map(_makes_tall, equations(closed.jaxpr))):
+        return closed
+
+    def function(*arrays: Array) -> list[Array]:
+        return [x.plain() for x in _evaluate(closed, list(map(_Value, arrays)), _on_side)]
+
+    return jax.make_jaxpr(function)(*closed.in_avals)
 
 
 class _Value:
@@ -44,6 +62,7 @@ class _Value:
 
     def __init__(self, plain: Array | None = None, flipped: Array | None = None) -> None:
         self._plain, self._flipped = plain, flipped
+        self.was_made_flipped = plain is None and getattr(flipped, "ndim", 0) > 1
 
     def plain(self) -> Array:
         if self._plain is None:
@@ -56,6 +75,9 @@ class _Value:
             if sum(n > 1 for n in getattr(self._plain, "shape", ())) > 1:
                 self._flipped = _stored(self._flipped)
         return self._flipped
+
+
+_Rule = Callable[[Equation, list[_Value]], list[_Value]]
 
 
 def _transpose(x: Array | None) -> Array:
@@ -72,7 +94,7 @@ def _stored(x: Array) -> Array:
     return x / lax.optimization_barrier(lax.full_like(x, 1)) if is_real else x
 
 
-def _evaluate(closed: ClosedJaxpr, inputs: Sequence[_Value]) -> list[_Value]:
+def _evaluate(closed: ClosedJaxpr, inputs: Sequence[_Value], apply: _Rule) -> list[_Value]:
     jaxpr = closed.jaxpr
     values = dict(zip(jaxpr.constvars, map(_Value, closed.consts), strict=True))
     values |= zip(jaxpr.invars, inputs, strict=True)
@@ -81,28 +103,79 @@ def _evaluate(closed: ClosedJaxpr, inputs: Sequence[_Value]) -> list[_Value]:
         return _Value(variable.val) if isinstance(variable, Literal) else values[variable]
 
     for equation in jaxpr.eqns:
-        results = _apply(equation, list(map(read, equation.invars)))
+        results = apply(equation, list(map(read, equation.invars)))
         values |= zip(equation.outvars, results, strict=True)
     return list(map(read, jaxpr.outvars))
 
 
-def _apply(equation: Equation, inputs: list[_Value]) -> list[_Value]:
+def _reversed(equation: Equation, inputs: list[_Value]) -> list[_Value]:
     """One operation. If it has no reversed form here, it runs as it is in the plain layout."""
     primitive, params = equation.primitive, equation.params
     if primitive.name in _CALLS and not is_large(equation):
-        return _evaluate(params[_CALLS[primitive.name]], inputs)
+        return _evaluate(params[_CALLS[primitive.name]], inputs, _reversed)
     if primitive.name == "while":
         return _while(params, inputs)
     if primitive.name == "cond" and params.get("branches_platforms") is None:
         return _cond(params["branches"], inputs)
     if is_short_product(equation):
         shapes = (jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars)
-        return _evaluate(jax.make_jaxpr(lambda *x: summed(equation, x))(*shapes), inputs)
+        return _evaluate(jax.make_jaxpr(lambda *x: summed(equation, x))(*shapes), inputs, _reversed)
     if (changes := _reversed_params(equation)) is not None:
         arrays = [x.flipped() for x in inputs]
         results = primitive.bind(*arrays, **params | changes)
         return [_Value(flipped=x) for x in (results if primitive.multiple_results else [results])]
     return list(map(_Value, bind(equation, params, [x.plain() for x in inputs])))
+
+
+def _on_side(equation: Equation, inputs: list[_Value]) -> list[_Value]:
+    """One operation, which is reversed only if it makes or reads a matrix that lies on its side."""
+    primitive, params = equation.primitive, equation.params
+    is_reached = any(x.was_made_flipped for x in inputs)
+    if primitive.name in _CALLS and not is_large(equation):
+        return _evaluate(params[_CALLS[primitive.name]], inputs, _on_side)
+    if _is_matrix_product(equation) and (is_reached or _makes_tall(equation)):
+        return [_product(equation, inputs)]
+    if is_reached and (changes := _reversed_params(equation)) is not None:
+        arrays = [x.flipped() if x.was_made_flipped else _transpose(x.plain()) for x in inputs]
+        return [_Value(flipped=x) for x in bind(equation, params | changes, arrays)]
+    if primitive.name in ("scan", "while", "cond"):
+        params = {name: _bodies_on_side(value) for name, value in params.items()}
+    return list(map(_Value, bind(equation, params, [x.plain() for x in inputs])))
+
+
+def _bodies_on_side(value: object) -> object:
+    if type(value) is tuple:
+        return tuple(map(_bodies_on_side, value))
+    return with_rows_last(value) if isinstance(value, ClosedJaxpr) else value
+
+
+def _is_matrix_product(equation: Equation) -> bool:
+    """Whether it is a product of vectors or matrices, in which each has at most one free axis."""
+    if equation.primitive.name != "dot_general":
+        return False
+    (axes, _), (batch, _) = equation.params["dimension_numbers"]
+    return not batch and all(v.aval.ndim <= min(2, len(axes) + 1) for v in equation.invars)
+
+
+def _makes_tall(equation: Equation) -> bool:
+    if not _is_matrix_product(equation):
+        return False
+    shape = equation.outvars[0].aval.shape
+    return len(shape) == 2 and shape[0] >= max(TALL, 2 * shape[1])
+
+
+def _product(equation: Equation, inputs: list[_Value]) -> _Value:
+    """A product of its operands as they lie. Swapping them lays the result on its side."""
+    params, arrays, axes = equation.params, [], []
+    for x, summed_axes in zip(inputs, params["dimension_numbers"][0], strict=True):
+        arrays.append(x.flipped() if x.was_made_flipped else x.plain())
+        axes.append(tuple(1 - a for a in summed_axes) if x.was_made_flipped else summed_axes)
+    order = -1 if _makes_tall(equation) else 1
+    params = params | {"dimension_numbers": (tuple(axes[::order]), ((), ()))}
+    if isinstance(params["precision"], tuple):
+        params["precision"] = params["precision"][::order]
+    [result] = bind(equation, params, arrays[::order])
+    return _Value(flipped=result) if order < 0 else _Value(result)
 
 
 def _reversed_params(equation: Equation) -> dict[str, object] | None:
@@ -134,7 +207,8 @@ def _cond(branches: Sequence[ClosedJaxpr], inputs: list[_Value]) -> list[_Value]
     operands = [(x.plain(), x.flipped()) for x in inputs[1:]]
 
     def run(branch: ClosedJaxpr) -> list[Array]:
-        return [x.flipped() for x in _evaluate(branch, [_Value(*both) for both in operands])]
+        values = [_Value(*both) for both in operands]
+        return [x.flipped() for x in _evaluate(branch, values, _reversed)]
 
     results = lax.switch(inputs[0].plain(), [functools.partial(run, b) for b in branches])
     return [_Value(flipped=x) for x in results]
@@ -149,7 +223,7 @@ def _while(params: dict[str, Any], inputs: list[_Value]) -> list[_Value]:
         jaxpr: ClosedJaxpr, constants: list[tuple[Array, Array]], carry: list[Array]
     ) -> list[Array]:
         values = [_Value(*both) for both in constants] + [_Value(flipped=x) for x in carry]
-        return [x.flipped() for x in _evaluate(jaxpr, values)]
+        return [x.flipped() for x in _evaluate(jaxpr, values, _reversed)]
 
     def body(carry: list[Array]) -> list[Array]:
         return run(params["body_jaxpr"], constants[split:], carry)

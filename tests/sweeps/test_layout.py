@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from jax.extend.core import jaxpr_as_fun
 
 import depjax as dj
 from depjax.sweeps.experiment import make_experiment
 from depjax.sweeps.layout import layout_of_steps
-from depjax.sweeps.reversing import with_axes_reversed
+from depjax.sweeps.reversing import with_axes_reversed, with_rows_last
 from depjax.sweeps.saved.signature import observe
 
 MATRIX = np.arange(12.0).reshape(3, 4)
@@ -92,3 +93,46 @@ def test_a_sweep_in_lanes_equals_one_without(stream, x64):
         for seeds in (2, 8 * os.cpu_count())
     )
     xr.testing.assert_allclose(many.isel(seed=[0, 1]), few, atol=1e-10)
+
+
+def in_passes(w, x):
+    def add(total, part):
+        return total + jnp.tanh(part @ w).sum(0), None
+
+    return jax.lax.scan(add, jnp.zeros(3), x.reshape(2, 64, 5))[0].sum()
+
+
+ON_A_TABLE = {
+    "softmax": lambda w, x: jax.nn.log_softmax(x @ w)[:, 0].mean(),
+    "two layers": lambda w, x: (jnp.tanh(jnp.tanh(x @ w + w[:1]) @ w[:3]) @ w[1]).var(),
+    "reconstruction": lambda w, x: jnp.sum((x @ w @ w.T - x) ** 2),
+    "gram matrix": lambda w, x: jnp.sum(jnp.sin((x @ w) @ (x[:7] @ w).T)),
+    "no reversed form": lambda w, x: jnp.cumsum(jnp.sort(x @ w), 0).reshape(3, -1)[1].sum(),
+    "three axes": lambda w, x: jnp.sum(((x @ w)[:, :, None] - w.T[None]).max(1) ** 2),
+    "cond": lambda w, x: jax.lax.cond(w[0, 0] > 0, lambda: x @ w, lambda: x @ w**2).std(),
+    "scan": in_passes,
+}
+
+
+@pytest.mark.parametrize("name", ON_A_TABLE)
+def test_laying_tall_matrices_on_their_side_changes_no_number(name, x64):
+    rng, function = np.random.default_rng(0), jax.value_and_grad(ON_A_TABLE[name], (0, 1))
+    arguments = rng.normal(size=(5, 3)), rng.normal(size=(128, 5))
+    closed = jax.make_jaxpr(function)(*arguments)
+    on_side = with_rows_last(closed)
+    assert on_side is not closed
+    found, expected = (jax.jit(jaxpr_as_fun(x))(*arguments) for x in (on_side, closed))
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-12)
+
+
+def test_a_softmax_over_a_large_table_is_measured_as_numpy_measures_it(x64):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(1500, 6)), np.eye(4)[rng.integers(4, size=1500)]
+    problem = dj.Problem(lambda w, s: -jax.nn.log_softmax(s[0] @ w) @ s[1], np.zeros((6, 4)))
+    methods = {"a": dj.Gradient(dj.sgd, learning_rate=dj.Axis("c", [0.01, 0.1]))}
+    measures = {"w": dj.theory.Parameters(), "g": dj.GradientMapping()}
+    found = dj.sweep(problem, dj.IID((x, y)), methods, measures, seeds=4, samples=20)["a"]
+    odds = np.exp(x @ found["w"].values)
+    gradients = x.T @ (odds / odds.sum(-1, keepdims=True) - y) / len(x)
+    np.testing.assert_allclose(found["g"], np.linalg.norm(gradients, axis=(-2, -1)), rtol=1e-9)
