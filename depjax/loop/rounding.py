@@ -29,11 +29,11 @@ from depjax.base.trees import rounded
 from depjax.loop import routes
 from depjax.loop.routes import Place, Plan
 
-IDLE, SOUND, COARSE, LOSING = range(4)
-"""The verdicts on one step of one array. It is IDLE if nothing is added, and COARSE if the largest
-error is more than ERROR_SHARE of the largest term, or of the largest move in the end. It is LOSING
-if a part is lost that the array's movement would not show: a penalty's shrinkage, or half of the
-term of one of FEW_ENTRIES."""
+IDLE, SOUND, COARSE, STALLED, LOSING = range(5)
+"""The verdicts on one step of one array. It is IDLE if nothing is added. It is COARSE if the
+largest error is more than ERROR_SHARE of the largest term, or of the largest move in the end. It is
+STALLED if one of FEW_ENTRIES loses half of its term. It is LOSING if a part is lost that the
+array's movement would not show, such as a penalty's shrinkage."""
 ERROR_SHARE = 1 / 64
 FEW_ENTRIES = 16
 """A larger array, such as a layer with a dead unit, often has an entry that hardly moves."""
@@ -179,7 +179,7 @@ def _branch(equation: JaxprEqn, operands: list[_Number], plan: Plan, place: Plac
 
     branches = [functools.partial(branch, index) for index in range(len(bodies))]
     return [
-        _Number(value, rest, all(x.is_due for x in found), _worst(found))
+        _Number(value, rest, all(x.is_due for x in found), _worst_choice(found))
         for (value, rest), found in zip(
             lax.switch(operands[0].value, branches), on_route, strict=True
         )
@@ -219,10 +219,10 @@ def _judge(term: Array, error: Array, if_coarse: int) -> Array:
     term, error = jnp.broadcast_arrays(jnp.abs(term), jnp.abs(error))
     largest = jnp.max(term, initial=0)
     verdict = jnp.where(largest > 0, SOUND, IDLE)
+    verdict = jnp.where(jnp.max(error, initial=0) > ERROR_SHARE * largest, if_coarse, verdict)
     if term.size <= FEW_ENTRIES:
-        verdict = jnp.where(jnp.any(2 * error > term), LOSING, verdict)
-    is_coarse = jnp.max(error, initial=0) > ERROR_SHARE * largest
-    return jnp.where(is_coarse, if_coarse, verdict).astype(jnp.int32)
+        verdict = jnp.maximum(verdict, jnp.where(jnp.any(2 * error > term), STALLED, IDLE))
+    return verdict.astype(jnp.int32)
 
 
 def _judge_move(old: Array, new: _Number) -> Array:
@@ -230,6 +230,14 @@ def _judge_move(old: Array, new: _Number) -> Array:
     move = jnp.max(jnp.abs((new.value - old) + new.rest()), initial=0)
     is_coarse = jnp.max(jnp.abs(new.rest()), initial=0) > ERROR_SHARE * move
     return jnp.maximum(new.verdict, jnp.where(is_coarse, COARSE, IDLE)).astype(jnp.int32)
+
+
+def _worst_choice(numbers: Sequence[_Number]) -> ArrayLike:
+    """The verdict on a choice. One between staying and moving is judged as if it moved."""
+    on_route = [x for x in numbers if x.remainder is not None]
+    moves = [(old, new) for old in on_route if old.is_due for new in on_route if not new.is_due]
+    judged = [new._replace(verdict=_judge_move(old.value, new)) for old, new in moves]
+    return _worst([*numbers, *judged])
 
 
 def _worst(numbers: Sequence[_Number]) -> ArrayLike:
@@ -279,7 +287,7 @@ def _passed_on(equation: JaxprEqn, operands: list[_Number]) -> list[_Number]:
     """An operation that moves, picks or converts numbers, applied to their remainders too."""
     name, values, first = equation.primitive.name, _plain(equation, operands), operands[0]
     is_due = all(x.is_due for x in operands if x.remainder is not None)
-    verdict = _worst(operands)
+    verdict = _worst_choice(operands) if name == "select_n" else _worst(operands)
     if name in ("max", "min"):
         rests = [_extreme(name, *operands).rest()]
     elif name == "clamp":

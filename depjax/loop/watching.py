@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from depjax.loop.rounding import COARSE, ERROR_SHARE, SOUND
+from depjax.loop.rounding import COARSE, ERROR_SHARE, SOUND, STALLED
 from depjax.streams.sampling import CHUNK
 
 GROWTH = 2 ** (1 / 3)
@@ -42,7 +42,8 @@ class Watch(NamedTuple):
     looks: int = 0
     """How many steps of the suspects were judged."""
     arrays: Sequence[np.ndarray] = ()
-    """While there are suspects, the arrays as they were at the last look."""
+    """While there are suspects, the arrays as they were at the last look, with NaN for each entry
+    that has moved far since the first."""
 
     def is_due(self, step: int) -> bool:
         """Whether the block should judge this step before taking it."""
@@ -71,29 +72,36 @@ class Watch(NamedTuple):
             arrays: The arrays that were judged, with the same axes in front of their own.
         """
         found = np.concatenate([np.ravel(verdict) for verdict in verdicts])
+        if self.suspects is None and not np.any(found >= COARSE):
+            return Watch(looked_at=step)
+        kept = [np.array(array) for array in arrays]
         if self.suspects is None:
             suspects = found >= COARSE
         else:
-            each = zip(self.arrays, arrays, map(np.size, verdicts), strict=True)
-            moved_far = np.concatenate([_moved_far(*one) for one in each])
-            suspects = self.suspects & (found != SOUND) & ~((found <= COARSE) & moved_far)
+            moved = list(map(_moved_far, self.arrays, kept, map(np.size, verdicts)))
+            some, every = (np.concatenate([f(x, axis=1) for x in moved]) for f in (np.any, np.all))
+            is_harmless = (found == SOUND) | ((found <= COARSE) & some)
+            is_harmless |= (found <= STALLED) & every
+            suspects = self.suspects & ~is_harmless
+            for array, has_moved in zip(kept, moved, strict=True):
+                array[has_moved.reshape(array.shape)] = np.nan
         if not suspects.any():
             return Watch(looked_at=step)
         # The first step is usually the longest, so a loss there is not put down to chance.
         is_losing = step == 0 or self.looks + 1 == LOOKS
-        kept = [] if is_losing else [np.array(array) for array in arrays]
-        return Watch(is_losing, step, suspects, self.looks + 1, kept)
+        return Watch(is_losing, step, suspects, self.looks + 1, [] if is_losing else kept)
 
 
 def _moved_far(old: np.ndarray, new: ArrayLike, cells: int) -> np.ndarray:
-    """For each cell, whether a chunk moved it much further than rounding could have held it back.
+    """For each cell and entry, whether it has moved much further than rounding could hold it back.
 
     While a slow chain repeats a sample that is fitted already, the steps are tiny but harmless.
     """
     before, after = (np.asarray(x, float).reshape(cells, -1) for x in (old, new))
-    held_back = CHUNK * float(jnp.finfo(old.dtype).eps) / 2 * np.abs(after).max(1, initial=0)
+    largest = np.abs(after).max(1, initial=0, keepdims=True)
+    held_back = CHUNK * float(jnp.finfo(old.dtype).eps) / 2 * largest
     with np.errstate(invalid="ignore"):
-        return ERROR_SHARE * np.abs(after - before).max(1, initial=0) > held_back
+        return np.isnan(before) | (ERROR_SHARE * np.abs(after - before) > held_back)
 
 
 def _regular(least: int) -> int:

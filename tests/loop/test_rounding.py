@@ -291,3 +291,18 @@ def test_ordinary_steps_stay_plain(name):
 
 def test_a_sample_that_is_repeated_until_it_is_fitted_leaves_the_steps_plain():
     assert watched(sgd(0.5), [0.0] * 3, np.repeat(NOISE[:999], 150, axis=0), 10**5) is None
+
+
+def test_entries_that_are_fitted_in_turn_leave_the_steps_plain():
+    """At each step half of the entries have long been fitted, but none is so for good."""
+    turns = np.arange(10**4)[:, None] + 125 * np.arange(8)
+    samples = 0.3 + (-1.0) ** (turns // 500)
+    assert watched(sgd(0.1), np.zeros(8), samples, 10**5) is None
+
+
+@pytest.mark.parametrize("batch_size", [1, 7])
+def test_a_stall_along_a_sphere_is_seen_beside_the_long_steps_that_press_on_it(batch_size):
+    start = 100 + np.random.default_rng(0).normal(size=40) / 10
+    method = dj.methods.MiniBatch(sgd(1e-2), batch_size) if batch_size > 1 else sgd(1e-2)
+    ball = dj.Ball(np.linalg.norm(start))
+    assert watched(method, start, np.full((1, 40), 103.0), 20_000, ball) < 10_000
