@@ -99,6 +99,20 @@ def test_a_sweep_on_a_client_equals_the_local_one_and_sends_its_data_once(
     assert len(sizes) > 3 and sizes[0] > data.nbytes > 50 * max(sizes[1:])
 
 
+def test_a_search_on_a_client_tries_and_chooses_what_the_local_one_does(cluster, x64):
+    problem = dj.Problem(lambda w, x: jnp.sum((w - x) ** 2) / 2, np.ones(2), dj.Ball(9.0))
+    stream = dj.Refresh(np.random.default_rng(0).normal(size=(20, 2)), 4.0)
+    methods = {"mine": Shrink(dj.Axis("rate", [1e-5, 1e-4]))}
+    arguments = problem, stream, methods, {"f": dj.Objective()}
+    sizes = {"seeds": 8, "samples": 300, "trials": 24}
+    there = dj.search(*arguments, **sizes, client=cluster[0])["mine"]
+    here = dj.search(*arguments, **sizes)["mine"]
+    xr.testing.assert_allclose(there.dataset, here.dataset, rtol=1e-12)
+    assert float(there["rate"]) > 1e-3
+    tried = [json.loads(node.attrs["trials"]) for node in (there, here)]
+    assert [x["constants"] for x in tried[0]] == [x["constants"] for x in tried[1]]
+
+
 def noisy_sweep(loss=lambda w, x: (w @ w - x) ** 2 / 8, **options):
     parts = dj.Problem(loss, np.ones(2)), dj.streams.AutoRegressive(0.5), {"a": optax.sgd(0.01)}
     return dj.sweep(*parts, {"w": dj.theory.Parameters()}, seeds=4, samples=20, **options)
