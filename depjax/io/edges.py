@@ -26,6 +26,7 @@ from depjax.io.text import (
     is_missing,
     is_number,
     is_total,
+    is_truth,
 )
 
 _AFFIX = r"[_ .]?(?:node|vertex)?[_ .]?(?:id|name)?"
@@ -39,6 +40,7 @@ _ENDS = [
 ]
 _is_weight_name = re.compile(r"(?i)(?:edge[_ .]?)?(?:w|weights?|value|count|strength)").fullmatch
 _is_zero = re.compile(r"(?i)[-+]?(?:0+(?:[.,]0*)?|[.,]0+)(?:e[-+]?\d+)?|false").fullmatch
+_is_tag = re.compile(r"(?i)e|a|edge|arc|link").fullmatch
 _PADDED = re.compile(rb"0(?<![\w.:/-]0)\d")
 _CHOOSE = "name the two node columns with columns (--column 1 --column 2)"
 AS_LISTS = "if a row is a node and its neighbours, pass format='adjlist' (--format adjlist)"
@@ -111,6 +113,7 @@ class EdgeList:
         others = [j for j in self._filled if j not in self.columns]
         if ignored := sum(j < self.width for j in others):
             if is_open:
+                self._check_tag()
                 self._check_choice()
             beside = counted(ignored, "other column")
             text.notes.record(f"took columns {a + 1} and {b + 1} for the nodes, beside {beside}")
@@ -198,6 +201,31 @@ class EdgeList:
                 f"header=True (--header); {as_edge}"
             )
 
+    def _check_tag(self) -> None:
+        """Refuse rows such as "e 1 2", in which one word stands before two columns of ids."""
+        (a, b), tag = self.columns, statistics.mode(self.ends[0])
+        rows = [row for row in self.body if row.cell(a) == tag]
+        if is_number(tag) or b + 1 in self._weights or 2 * len(rows) <= len(self.body):
+            return
+        second, third = ([row.cell(j) for row in rows] for j in (b, b + 1))
+        numeric = all(map(is_integer, second + third))
+        named = all(cell and not is_number(cell) for cell in second + third)
+        # Rows of another shape, such as remarks, may stand among rows of integers.
+        others = [row for row in self.body if row.cell(a) != tag]
+        if not (numeric or (named and not others)) or any(is_integer(r.cell(b)) for r in others):
+            return
+        # A star lists each leaf once, and its weights or kinds of edge are not leaves.
+        linked = len(set(third)) > 1 and set(second) & set(third)
+        if linked or len(set(second)) < len(second) or (numeric and _is_tag(tag)):
+            above = rows[0].line - 1 if rows[0] is not self.body[0] else 0
+            skip = f"; with either, skip_rows={above} (--skip-rows {above})" if above else ""
+            raise ValueError(
+                f"column {a + 1} holds {quote(tag)} on row after row. If the nodes follow it, pass "
+                f"columns={[b + 1, b + 2]} (--column {b + 1} --column {b + 2}); if it is the "
+                f"centre of a star, columns={[a + 1, b + 1]} (--column {a + 1} --column {b + 1})"
+                f"{skip}"
+            )
+
     def _check_choice(self) -> None:
         """Refuse rows in which the first two columns are not the evident choice."""
         row, (a, b), name = self.body[0], self.columns, self.header[0] if self.header else ""
@@ -206,7 +234,8 @@ class EdgeList:
         binary = later | {cell.removesuffix(".0") for cell in self.ends[1]} == {"0", "1"}
         once = self._heads_differ()
         crossed = self.header and once and not kinds[0] and all(kinds[1:]) and (a or kinds[4:])
-        if crossed or (binary and ("0" in later or not kinds[0])):
+        truths = all(is_truth(cell) for other in self.body[1:] or [row] for cell in other.cells[b:])
+        if crossed or truths or (binary and ("0" in later or not kinds[0])):
             cause = "the table looks like a matrix, but not a square one over one set of nodes"
         elif len(kinds) > 4 and all(kinds) and not self.header:
             cause = f"{row} has {len(kinds)} numbers, too many for an edge"

@@ -14,6 +14,7 @@ _STARTS = {
     "gml": rb'(?:\w+\s+(?:"[^"]*"|[\d.]+)\s+|#.*\s+)*+graph\s*\[',
     "graphml": rb"(?s:<[?!](?:--.*?--|[^>]*)>\s*)*+<graphml",
     "pajek": rb"\*vertices\b|\*network\b",
+    "dimacs": rb"(?:c.*\s+)*+p[ \t]+(?:edges?|col|sp|max|min|asn)[ \t]+\d+[ \t]+\d",
     "other": rb"<\?xml|<!doctype|<html|<gexf|(?:strict )?(?:di)?graph(?:\s+\w+)?\s*\{"
     rb'|[\[{]\s*[\[{"]|version https://git-lfs',
 }

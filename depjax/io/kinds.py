@@ -10,12 +10,13 @@ from depjax.base.checks import counted
 from depjax.io.edges import EdgeList
 from depjax.io.graphs import adjacency_in_text
 from depjax.io.matrices import Matrix
-from depjax.io.text import Text, is_label_name, is_missing, is_number
+from depjax.io.text import Text, is_label_name, is_missing, is_number, is_truth
 from depjax.streams import Graph
 
 _EITHER = "so it could be either; say which with --as graph or --as matrix (kind= in Python)"
 _GRAPH_SUFFIXES = {".edges", ".edgelist", ".el", ".ncol"}
 _GRAPH_WORDS = re.compile(r"(?i)\b(graph|network|nodes|edges|a?sym|bip)\b")
+_BITS = {"0", "1", "0.0", "1.0"}
 _is_fraction = re.compile(r".*[.,]\d*[1-9]\d*").fullmatch
 _is_id = re.compile(r"\d+(\.0*(e\+00)?)?").fullmatch
 
@@ -32,6 +33,13 @@ def is_graph(content: Any, suffixes: list[str]) -> bool:
         edges = EdgeList(content)
     except ValueError:
         return False
+    if edges.named and edges.header[edges.named[0]].lower() in ("source", "from"):
+        return True
+    # Indicator columns such as city_A and city_B are named like the ends of an edge.
+    if all(map(_are_truths, edges.ends)) and len({not is_truth(x[0]) for x in edges.ends}) == 1:
+        return False
+    if edges.named and edges.body[2:] and {*edges.ends[0], *edges.ends[1]} <= _BITS:
+        raise ValueError(f"the columns that are named like nodes hold only 0 and 1, {_EITHER}")
     return bool(edges.named) or (edges.width > 1 and _rows_are_edges(edges, content.comments))
 
 
@@ -70,6 +78,8 @@ def _rows_are_edges(edges: EdgeList, comments: str) -> bool:
     if any(map(_is_fraction, numbers[0] + numbers[1])):
         return False
     if not any(numeric):
+        if any(map(_are_truths, ends)) and not shared:
+            raise ValueError(f"its rows have a name beside True or False, {_EITHER}")
         values = sum(bool(is_number(cell)) for cell in edges.body[0].cells)
         if 0 < values <= 2 and not shared:
             raise ValueError(f"its rows have two names and then numbers, {_EITHER}")
@@ -85,3 +95,8 @@ def _rows_are_edges(edges: EdgeList, comments: str) -> bool:
     if _GRAPH_WORDS.search(comments) or (weights <= {"1"} and not header) or (narrow and shared):
         return True
     raise ValueError(f"its first two columns hold whole numbers, {_EITHER}")
+
+
+def _are_truths(cells: list[str]) -> bool:
+    """Whether a column holds only True and False, perhaps under a header."""
+    return any(map(is_truth, cells)) and all(map(is_truth, cells[1:]))

@@ -1,4 +1,4 @@
-"""GML, GraphML, Pajek and adjacency lists, read by NetworkX. Nodes are told apart by their ids."""
+"""GML, GraphML, Pajek, DIMACS and adjacency lists as NetworkX graphs. Ids tell the nodes apart."""
 
 import io
 import re
@@ -22,7 +22,7 @@ def read_network(name: str, text: bytes, text_ids: bool, notes: Notes) -> "Netwo
     """The network, with labels in place of its ids if each node has one of its own."""
     import networkx as nx
 
-    network = {"gml": _read_gml, "graphml": _read_graphml, "pajek": _read_pajek}[name](text)
+    network = _READERS[name](text)
     labels = [str(label) for _, label in network.nodes(data="label", default="")]
     if name == "graphml" or len(set(labels) - {""}) < len(network):
         if name != "graphml" and any(labels):
@@ -94,6 +94,34 @@ def _read_pajek(text: bytes) -> "Network":
         raise ValueError(f"the Pajek file declares {n:,} vertices and uses {len(network):,}")
     nx.set_node_attributes(network, names, "label")
     return network
+
+
+def _read_dimacs(text: bytes) -> "Network":
+    """The line "p edge n m" declares the nodes 1 to n. One number after a pair is its weight."""
+    import networkx as nx
+
+    edge = rb"(?:[ea][ \t]+)?(\d{1,18})[ \t]+(\d{1,18})((?:[ \t]+[-+.\d]\S*)*)"
+    check_lines(text, rb"[cpndvx].*|" + edge, "a DIMACS line, such as 'e 1 2'")
+    sizes = re.findall(rb"(?m)^[ \t]*p[ \t]+\w+[ \t]+(\d+)", text)
+    if len(sizes) != 1:
+        raise ValueError(f"a DIMACS file has one line that starts with p; got {len(sizes)}")
+    if (n := int(sizes[0])) > len(text) + MAX_UNLISTED:
+        raise ValueError(f"it claims {n:,} nodes, which is past the limits for its size")
+    network = nx.empty_graph(range(1, n + 1), nx.MultiGraph)
+    with parsing("DIMACS file"):
+        for a, b, rest in re.findall(rb"(?m)^[ \t]*" + edge, text):
+            network.add_edge(int(a), int(b), weight=float(rest) if len(rest.split()) == 1 else 1)
+    if len(network) > n:
+        raise ValueError(f"the DIMACS file declares the nodes 1 to {n}, and uses {[*network][n]}")
+    return network
+
+
+_READERS = {
+    "gml": _read_gml,
+    "graphml": _read_graphml,
+    "pajek": _read_pajek,
+    "dimacs": _read_dimacs,
+}
 
 
 def read_adjlist(text: Text) -> "Network":

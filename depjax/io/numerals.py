@@ -6,7 +6,7 @@ from collections.abc import Callable
 from depjax.io.sources import quote
 from depjax.io.text import Text, is_number
 
-_could_be_thousands = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}").fullmatch
+could_be_thousands = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}").fullmatch
 
 
 def number_parser(text: Text, start: int, columns: list[int]) -> Callable[[str], float]:
@@ -33,7 +33,7 @@ def _guess_decimal(text: Text, start: int, columns: list[int]) -> str:
     for line, cell in ((row.line, row.cell(j)) for row in text.rows(start) for j in columns):
         if "," not in cell or not is_number(cell):
             points = points or ("." in cell and bool(is_number(cell)))
-        elif text.separator != ";" and _could_be_thousands(cell):
+        elif text.separator != ";" and could_be_thousands(cell):
             doubtful = doubtful or f"line {line}: the comma in {quote(cell)}"
         elif cell.count(",") > 1 or cell.rfind(".") > cell.rfind(","):
             return "."

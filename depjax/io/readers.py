@@ -46,8 +46,8 @@ def read_graph(
 
     Args:
         source: The path of an edge list, an adjacency matrix or list, or a GML, GraphML, Pajek,
-            Matrix Market, .mat, .npy or .npz file, which may be compressed; a NetworkX graph; an
-            adjacency matrix from SciPy, pandas or NumPy; or a NumPy array of pairs.
+            DIMACS, Matrix Market, .mat, .npy or .npz file, which may be compressed; a NetworkX
+            graph; an adjacency matrix from SciPy, pandas or NumPy; or a NumPy array of pairs.
         separator: One character, or "tab", "comma", "semicolon", "bar" or "space".
         header: Whether the first row names the columns.
         skip_rows: The number of lines to ignore at the top.
@@ -101,8 +101,9 @@ def read_matrix(
 
     Titles, headers, label columns and footers are left out; `depjax inspect` shows which those
     were. If a table's rows and columns have the same labels, as a transition table's do, the
-    columns are put in the order of the rows. Text gives float64, and other formats keep their
-    type. A .npy file is mapped read-only, so it may exceed memory.
+    columns are put in the order of the rows. Text gives float64, with 1 and 0 for True and
+    False, and other formats keep their type. A .npy file is mapped read-only, so it may exceed
+    memory.
 
     Args:
         path: A CSV, TSV or other delimited text file, a .npy, .npz, .mat or Matrix Market file,

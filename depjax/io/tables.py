@@ -2,17 +2,19 @@
 
 import array
 import collections
+import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from depjax.io.numerals import number_parser
+from depjax.io.numerals import could_be_thousands, number_parser
 from depjax.io.options import find_columns
 from depjax.io.sources import quote
 from depjax.io.text import (
+    YEAR_NAMES,
     Row,
     Text,
     is_integer,
@@ -20,6 +22,7 @@ from depjax.io.text import (
     is_missing,
     is_number,
     is_total,
+    is_truth,
     plain_label,
 )
 
@@ -40,6 +43,8 @@ _is_amount = re.compile(r"[-+]?[$€£¥] ?-?[\d.,]+|[-+]?[\d.,]+\s?[%€$£]|\(
 class Table:
     """Every cell of the data columns must be a finite number; the rest is skipped and noted.
 
+    In a column of True and False, these words are the numbers 1 and 0. Elsewhere they are names.
+
     Attributes:
         values: The numbers of the whole rows.
         rest: Those of a short last row.
@@ -57,6 +62,7 @@ class Table:
     def __init__(self, text: Text) -> None:
         self._text = text
         self._doubts: dict[int, str] = {}
+        self._truths = _truth_columns(text.sample)
         self._find_layout()
         self.columns = self._data_columns()
         self.is_one_column = len(self.names) == 1
@@ -72,7 +78,11 @@ class Table:
 
     def _find_layout(self) -> None:
         text, sample, options = self._text, self._text.sample, self._text.options
-        shapes = [tuple(j for j, cell in enumerate(row.cells) if _is_value(cell)) for row in sample]
+        truths = self._truths
+        shapes = [
+            tuple(j for j, cell in enumerate(row.cells) if _is_value(cell, j in truths))
+            for row in sample
+        ]
         votes = collections.Counter(shape for shape in shapes if shape)
         if not votes:
             raise ValueError(
@@ -81,13 +91,14 @@ class Table:
             )
         usual = max(votes, key=lambda shape: (votes[shape] * len(shape), len(shape)))
         width = max(len(row.cells) for i, row in enumerate(sample) if shapes[i] == usual)
-        first = next(i for i, r in enumerate(sample) if shapes[i] == usual or _is_data(r, usual))
-        dashes = {cell for cell in sample[first].cells if _is_value(cell)} == {"-"}
+        is_data = [_is_data(row, usual, truths) for row in sample]
+        first = next(i for i, shape in enumerate(shapes) if shape == usual or is_data[i])
+        dashes = {sample[first].cells[j] for j in shapes[first]} == {"-"}
         first += dashes and 0 < first < len(sample) - 1  # units, where some columns have none
 
         def fits(row: Row) -> bool:
             too_wide = text.separator == " " and len(row.cells) > width
-            named = sum(map(bool, row.cells)) > (width > 1)
+            named = sum(map(bool, row.cells)) > (width > 1) or len(row.cells) == width == 2
             return named and len(row.cells) >= width - 1 and not too_wide
 
         top = first
@@ -111,7 +122,7 @@ class Table:
                 f"{above} is not a plain number; mend it, or if it belongs to the header, pass "
                 f"skip_rows={above.line} (--skip-rows {above.line})"
             )
-        self._body = [sample[first], *(row for row in sample[first + 1 :] if _is_data(row, usual))]
+        self._body = [sample[first], *itertools.compress(sample[first + 1 :], is_data[first + 1 :])]
         if not (options.separator or options.decimal) and text.separator == "," and width == 2:
             _check_two_columns(sample[:first], self._body)
         text.note_skipped("a title", sample[:top])
@@ -124,7 +135,9 @@ class Table:
                 names = ["", *names]
         self.names = names + [""] * (width - len(names))
         # A column holds data if it has numbers, unless they are rare among words.
-        marks = ([*map(_is_value, self._cells(j))] for j in range(len(self.names)))
+        marks = (
+            [_is_value(c, j in truths) for c in self._cells(j)] for j in range(len(self.names))
+        )
         others = [j for j, mark in enumerate(marks) if 2 * sum(mark) >= len(mark) > 0]
         self._numeric = sorted({*usual, *others})
 
@@ -195,18 +208,22 @@ class Table:
 
     def _is_label(self, column: int) -> bool:
         name, role = self.names[column], ""
-        if is_label_name(name):
-            return True
         if name in self._cells(0) and not is_number(name):  # a state or a node, in a square table
             return False
-        if _is_target_name(name) and not (len(name) == 1 and {"x", "X"} & set(self.names)):
+        if is_label_name(name):
+            cells = [row.cell(column) for row in self._body if not is_total(row.cell(0))]
+            if _could_be_labels(name.lower(), cells):
+                return True
+            role = "is named like labels, but its values look like data"
+        elif _is_target_name(name) and not (len(name) == 1 and {"x", "X"} & set(self.names)):
             role = "is named like a target"
         elif _is_id_name(name):
             role = "is named like an id"
         elif column == 0:
             cells = [row.cell(0) for row in self._body if not is_total(row.cell(0))]
             steps, headed = _steps(cells), any(self.names)
-            distinct = len(set(cells)) == len(cells) > 1 and all(map(is_integer, cells))
+            whole = column in self._truths or all(map(is_integer, cells))
+            distinct = len(set(cells)) == len(cells) > 1 and whole
             indexed = not name or (not is_number(name) and set(cells) <= set(self.names))
             rising = _is_counter_name(name) and np.all(steps > 0)
             if (headed and (rising or (distinct and indexed))) or (cells[2:] and _are_years(cells)):
@@ -220,7 +237,7 @@ class Table:
 
     def _read(self) -> None:
         text, options, columns = self._text, self._text.options, self.columns
-        start, width = self._body[0].line, len(self.names)
+        start, width, truths = self._body[0].line, len(self.names), self._truths
         ends = dict.fromkeys(map(self._title, (columns[0], columns[-1])))
         text.notes.record(f"read numbers from line {start} on, in {' to '.join(ends)}")
         parse = number_parser(text, start, columns)
@@ -232,17 +249,20 @@ class Table:
             plain = len(row.cells) <= width and is_number(row.cell(columns[-1]))
             plain = plain and is_number(row.cell(columns[0]))
             total = has_totals and is_total(row.cells[0])
-            return total or not (plain or _is_data(row, self._numeric))
+            return total or not (plain or _is_data(row, self._numeric, truths))
 
         def add(row: Row, columns: list[int]) -> None:
             try:
                 for column in columns:
-                    values.append(number := parse(row.cells[column]))
+                    cell = row.cells[column]
+                    is_word = column in truths and is_truth(cell)
+                    values.append(number := cell[0] in "Tt" if is_word else parse(cell))
                     if not math.isfinite(number) or (options.nonnegative and number < 0):
                         raise ValueError(number)
             except (ValueError, IndexError):
                 where = f"line {row.line}, {self._title(column)}"
-                raise ValueError(f"{where}: {_fault(row, column, parse)}") from None
+                way = ", or leave the column out with labels (--label)" * (column in truths)
+                raise ValueError(f"{where}: {_fault(row, column, parse)}{way}") from None
             if stray := [i for i in (*unused, *range(width, len(row.cells))) if row.cell(i)]:
                 column = stray[0]
                 raise ValueError(
@@ -292,15 +312,43 @@ def _fault(row: Row, column: int, parse: Callable[[str], float]) -> str:
     return f"{quote(cell)} is not finite; mend it or remove the row"
 
 
-def _is_value(cell: str) -> bool:
+def _truth_columns(rows: list[Row]) -> set[int]:
+    """The columns that hold mostly True and False, below the titles and the header."""
+    votes = collections.Counter[int]()
+    for row in rows:
+        if votes or any(is_truth(cell) or is_number(cell) for cell in row.cells):
+            for j, cell in enumerate(row.cells):
+                if is_truth(cell):
+                    votes[j] += 1
+                elif cell and not is_missing(cell):
+                    votes[j] -= 1
+    return set(+votes)
+
+
+def _could_be_labels(name: str, cells: list[str]) -> bool:
+    """Whether the values suit a label's name. Fractions do so only in order, as times do."""
+    if name in ("date", "timestamp", "label", "class"):
+        return True
+    values = _numbers([cell for cell in cells if is_number(cell) and not could_be_thousands(cell)])
+    if not len(values := values[np.isfinite(values)]):
+        return not any(map(is_truth, cells))
+    steps = np.diff(values)
+    in_order = np.all(steps <= 0) or np.all(values[1:][steps < 0] == values[0])  # or restarting
+    whole = np.all(values % 1 == 0) and (values.min() >= 0 or name not in ("day", "month"))
+    dated = name in YEAR_NAMES and values.min() >= 1000
+    return bool(in_order or whole or dated)
+
+
+def _is_value(cell: str, among_truths: bool = False) -> bool:
     """Whether a cell stands where a number should, be it usable or not."""
-    return bool(is_number(cell) or is_missing(cell) or _is_amount(cell))
+    is_plain = is_truth(cell) if among_truths else is_number(cell) or _is_amount(cell)
+    return bool(is_plain or is_missing(cell))
 
 
-def _is_data(row: Row, numeric: Sequence[int]) -> bool:
-    cells = [cell for cell in map(row.cell, numeric) if cell]
-    hits = sum(map(_is_value, cells))
-    if hits == len(cells) > 0 and (numeric[0] == 0 or not row.cells[0]):
+def _is_data(row: Row, numeric: Sequence[int], truths: Collection[int] = ()) -> bool:
+    filled = [j for j in numeric if row.cell(j)]
+    hits = sum(_is_value(row.cells[j], j in truths) for j in filled)
+    if hits == len(filled) > 0 and (numeric[0] == 0 or not row.cells[0]):
         return True
     return 2 * hits >= len(numeric) and 2 * len(numeric) + numeric[-1] + 1 >= len(row.cells)
 
@@ -311,7 +359,7 @@ def _is_numeric_header(rows: list[Row], numeric: Sequence[int]) -> bool:
         return False
     first, corner = rows[0].cells, rows[0].cells[0]
     counting, ids = [str(i) for i in range(len(first))], {row.cells[0] for row in rows[1:]}
-    cornered = not _is_value(corner) or len(first) < len(rows[1].cells)
+    cornered = not (_is_value(corner) or is_truth(corner)) or len(first) < len(rows[1].cells)
     if first == ["", *counting[:-1]] or is_label_name(corner) or _is_row_name(corner):
         return True
     if cornered and len(ids) == len(rows) - 1 > 1 and ids <= set(first):

@@ -17,6 +17,7 @@ from depjax.io.sources import MIB, Notes, line_at, quote
 MAX_LINE_BYTES = 16 * MIB
 MAX_CELLS = 2**20
 SAMPLE_ROWS = 200
+YEAR_NAMES = "year", "yr", "jahr", "année", "año"
 
 _DIGITS = r"(?:\d{1,3}(?:[.,' \xa0\u202f]\d{3}){1,6}(?:[.,]\d+)?|\d+(?:[.,]\d*)?|[.,]\d+)"
 is_number = re.compile(rf"[-+−]?{_DIGITS}(?:[eEdD][-+]?\d+)?").fullmatch
@@ -25,9 +26,10 @@ is_missing = re.compile(
 ).fullmatch
 is_total = re.compile(r"(?i)(?:grand )?(?:totals?|sum|summe|mean|average|gesamt):?").fullmatch
 is_label_name = re.compile(
-    r"(?i)(?:year|yr|jahr|année|año|month|day|date|timestamp|index|idx|label|class|unnamed: 0"
+    rf"(?i)(?:{'|'.join(YEAR_NAMES)}|month|day|date|timestamp|index|idx|label|class|unnamed: 0"
     r"|(?:\w+[_ .])?id)"
 ).fullmatch
+is_truth = re.compile(r"(?ai)true|false").fullmatch
 is_integer = re.compile(r"[-+]?\d{1,100}").fullmatch
 
 # Each branch starts at a literal, which makes the search fast. A quoted cell hides what it holds.

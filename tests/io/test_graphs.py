@@ -317,6 +317,8 @@ FORMATS = {
     "networkx": lambda f: nx.write_edgelist(nx.karate_club_graph(), f),
     "pandas": lambda f: nx.to_pandas_edgelist(KARATE).to_csv(f),
     "pandas adjacency": lambda f: nx.to_pandas_adjacency(KARATE, range(34)).to_csv(f),
+    "booleans": lambda f: np.savetxt(f, ADJACENCY.toarray() > 0, "%s"),
+    "pandas booleans": lambda f: nx.to_pandas_adjacency(KARATE, range(34), bool).to_csv(f),
 }
 
 
@@ -382,3 +384,93 @@ def test_from_edges_agrees_with_networkx():
 def test_wrong_objects_are_refused(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [("True", "False"), ("False", "Maybe")],
+        [("True", "False"), ("False", "Maybe"), ("True", "Maybe")],
+        [("a", "True"), ("True", "b"), ("b", "False")],
+        [("Maybe", "True"), ("True", "False")],
+    ],
+)
+def test_true_and_false_stay_names_in_an_edge_list(write, pairs):
+    for head, form in [("", "{} {}"), ("", "{} {} 0.5"), ("from,to\n", "{},{}")]:
+        path = write(head + lines(pairs, form))
+        assert edges(dj.read_graph(path)) == edges(read_data(path)) == as_set(pairs)
+
+
+def test_a_table_of_true_and_false_is_no_edge_list_unless_its_header_says_so(write):
+    assert read_data(write("source,target\nTrue,False\n")).labels.tolist() == ["False", "True"]
+    with pytest.raises(ValueError, match="looks like a matrix"):
+        dj.read_graph(write("True,False,True\nFalse,True,True\n" * 2))
+
+
+@pytest.mark.parametrize(
+    ("head", "form"),
+    [
+        ("p edge 41 5\n", "e {} {}"),
+        ("c a graph\nc\nc 5 6\n\np col 41 5\nn 1 7\n", "e\t{}\t{} \r\nc so"),
+        ("c roads\np sp 41 10\nc arcs\n", "a {0} {1} 7\na {1} {0} 7"),
+        ("p min 41 5\nn 1 4\n", "a {} {} 0 4 2"),
+    ],
+)
+def test_dimacs_files_keep_their_isolated_nodes(write, head, form):
+    path = write(head + lines(PAIRS, form))
+    for graph in (dj.read_graph(path), read_data(path)):
+        assert (edges(graph), graph.labels.tolist()) == (as_set(PAIRS), list(range(1, 42)))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("c x\np edge 3 2\ne 1 2\ne 2\n", "line 4"),
+        ("p edge 3 2\ne 1 2\ne 2 4\n", "nodes 1 to 3, and uses 4"),
+        ("p edge 3 1\ne 1 2\np edge 3 1\ne 2 3\n", "one line that starts with p"),
+        ("p edge 999999999999 1\ne 1 2\n", "past the limits"),
+    ],
+)
+def test_faulty_dimacs_files_are_refused(write, text, message):
+    with pytest.raises(ValueError, match=message):
+        dj.read_graph(write(text))
+
+
+@pytest.mark.parametrize(
+    ("head", "form", "pairs"),
+    [
+        ("", "e {} {}", PAIRS),
+        ("", "e {} {}", [(1, 2), (3, 4)]),
+        ("", "a {} {} 7", PAIRS),
+        ("", "friend {} {}", NAMES),
+        ("", "rated {} {}", [(1, 70), (1, 80), (2, 70)]),
+        ("kind,p,q\n", "road,{},{}", PAIRS),
+        ("c one\nc two\np other 40 5\n", "e {} {}", PAIRS),
+    ],
+)
+def test_one_word_before_two_columns_of_ids_is_asked_about(write, head, form, pairs):
+    path = write(head + lines(pairs, form))
+    with pytest.raises(ValueError, match=r"columns=\[2, 3\].*columns=\[1, 2\]") as refusal:
+        dj.read_graph(path)
+    skip_rows = head.count("\n") if "skip_rows=3" in str(refusal.value) else 0
+    assert edges(dj.read_graph(path, columns=[2, 3], skip_rows=skip_rows)) == as_set(pairs)
+    star = dj.read_graph(path, columns=[1, 2], skip_rows=skip_rows)
+    assert star.degrees.max() == star.num_edges == len({a for a, _ in pairs})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "e 1\ne 2\ne 3\n",
+        "hub a 1\nhub b 2\nhub c 1\n",
+        "hub 1 0.5\nhub 2 1\nhub 3 2\n",
+        "hub 1 10\nhub 2 25\nhub 3 10\n",
+        "hub 1 1\nhub 2 1\nhub 3 1\n",
+        "hub a friend\nhub b foe\nhub c friend\n",
+        "p,q,weight\nhub,1,2\nhub,2,3\nhub,3,1\n",
+        "from,to,n\nhub,1,2\nhub,2,3\nhub,3,1\n",
+        "0 1 2\n0 2 3\n0 3 1\n",
+    ],
+)
+def test_a_star_is_read(write, text):
+    assert sorted(dj.read_graph(write(text)).degrees.tolist()) == [1, 1, 1, 3]

@@ -326,3 +326,124 @@ def test_read_data_asks_when_it_could_be_either(write):
 def test_wrong_options_are_refused(write, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         read_data(write("rain,sun\n0.5,1\n1.5,2\n"), **options)
+
+
+DUMMIES = pd.get_dummies(
+    pd.DataFrame({"size": [1.5, 2.5, 0.5, 3.5], "age": [31, 7, 52, 7], "city": list("ABCA")})
+)
+FRAMES = {
+    "numbers first": DUMMIES,
+    "whole numbers first": DUMMIES.iloc[:, 1:],
+    "numbers last": DUMMIES.iloc[:, ::-1],
+    "no numbers": DUMMIES.iloc[:, 2:],
+    "two columns": DUMMIES.iloc[:, 3:],
+    "one column": DUMMIES.iloc[:, 4:],
+    "one row": DUMMIES.iloc[:1],
+    "numbered columns": pd.DataFrame(DUMMIES.iloc[:, 2:].to_numpy()),
+}
+
+
+@pytest.mark.parametrize("spell", [str, str.upper, str.lower])
+@pytest.mark.parametrize("form", FRAMES)
+def test_true_and_false_are_one_and_zero(write, form, spell):
+    frame = FRAMES[form]
+    expected = frame.to_numpy(float).tolist()
+    for options in [{}, {"header": False}, {"sep": ";", "decimal": ","}, {"sep": " "}]:
+        path = write(spell(frame.to_csv(index=False, **options)))
+        assert dj.read_matrix(path).tolist() == read_data(path).tolist() == expected
+    if len(frame) > 1:
+        assert dj.read_matrix(write(spell(frame.to_csv()))).tolist() == expected
+
+
+def test_inspect_takes_dummies_for_a_matrix(write, inspected):
+    assert "4 samples of 5 values" in inspected(write(DUMMIES.to_csv(index=False)))
+    with pytest.raises(ValueError, match="--as matrix"):
+        read_data(write("name,member\nann,True\nbob,False\ncy,True\n"))
+    with pytest.raises(ValueError, match="--as matrix"):
+        read_data(write(DUMMIES.astype(int).to_csv(index=False)))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("x,p,q\n1.5,True,False\n2.5,False,True\n", {"labels": "p"}, [[1.5, 0], [2.5, 1]]),
+        ("x,p,q\n1.5,True,False\n2.5,False,True\n", {"columns": "p"}, [[1], [0]]),
+        ("x,label\n1.5,True\n2.5,False\n", {}, [[1.5], [2.5]]),
+        ("Trial\n\np,q\nTRUE,FALSE\nTRUE,TRUE\n\nSource: us\n", {}, [[1, 0], [1, 1]]),
+        ("True,Predicted\n1.5,2\n2.5,3\n", {}, [[1.5, 2], [2.5, 3]]),
+        ("sex,False,True\nf,5,2\nm,1,7\n", {}, [[5, 2], [1, 7]]),
+        ("wet,False,True\nFalse,5,2\nTrue,1,7\n", {}, [[5, 2], [1, 7]]),
+        (",True,False\nFalse,5,2\nTrue,1,7\n", {}, [[2, 5], [7, 1]]),
+        ('"FALSE" "TRUE"\n"FALSE" 5 2\n"TRUE" 1 7\n', {}, [[5, 2], [1, 7]]),
+        ("word,n\nthe,9\nof,5\ntrue,2\n", {}, [[9], [5], [2]]),
+    ],
+)
+def test_true_and_false_as_values_and_as_names(write, text, options, expected):
+    assert dj.read_matrix(write(text), **options).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,target\n1.5,True\n2.5,False\n", r"named like a target.*labels=\[2\]"),
+        ("a,b\n1.5,True\n2.5,NA\n3.5,False\n", "line 3, column 2 .*'NA'"),
+        ("a,b\n1.5,True\n2.5,Maybe\n3.5,False\n", "line 3, column 2 .*'Maybe'.*--label"),
+        ("a,b,c\n1.5,True,1\n2.5,,2\n3.5,False,3\n", "line 3, column 2 .* empty"),
+        ("a,b\n1.5,2\n2.5,TRUE\n3.5,4\n", "line 3, column 2 .*'TRUE'"),
+        ("a,b\nTrue,True\nFalse,True\nTrue", "line 4, column 2 .* cut short"),
+    ],
+)
+def test_faults_among_true_and_false_are_refused(write, text, message):
+    with pytest.raises(ValueError, match=message):
+        dj.read_matrix(write(text))
+
+
+def column_named(name, cells):
+    return f"{name};night\n" + "".join(f"{cell};12\n" for cell in cells.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("day", "21.5 22.5 19.1"),
+        ("Day", "21,5 22,5 19,1"),
+        ("day", "-3 2 -1"),
+        ("day", "True False True"),
+        ("month", "0.4 0.9 0.2"),
+        ("year", "4.1 2.5 3.8"),
+        ("index", "3501.2 3499.8 3510.4"),
+        ("ID", "12.7 9.5 15.9"),
+    ],
+)
+def test_a_column_whose_values_contradict_its_name_is_asked_about(write, name, cells):
+    path = write(column_named(name, cells))
+    with pytest.raises(ValueError, match=rf"'{name}'.*labels=\[1\].*labels=\[\]"):
+        dj.read_matrix(path)
+    assert [dj.read_matrix(path, labels=x).shape for x in ([1], [])] == [(3, 1), (3, 2)]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("year", "1990.04 1990.13 1990.21"),
+        ("year", "1991.5 1990.5 1993.5"),
+        ("timestamp", "1600000007.5 1600000000.25 1600000009.5"),
+        ("date", "30.12 31.12 01.01"),
+        ("day", "30 31 1"),
+        ("day", "3.0 1.0 2.0"),
+        ("day", "-1 0 1"),
+        ("day", "2.5 1.5 0.5"),
+        ("day", "0 0.5 1 0 0.5 1"),
+        ("month", "202003 202001 202002"),
+        ("user_id", "7 -1 3"),
+        ("id", "7,120 1,305 3,999"),
+        ("label", "0.3 -1.2 0.8"),
+    ],
+)
+def test_ordinary_labels_are_left_out(write, name, cells):
+    assert dj.read_matrix(write(column_named(name, cells))).shape[1] == 1
+
+
+def test_a_state_may_be_named_like_a_label(write):
+    path = write(",day,night\nday,.1,.9\nnight,.5,.5\n")
+    assert dj.read_matrix(path).tolist() == [[0.1, 0.9], [0.5, 0.5]]
