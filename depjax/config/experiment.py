@@ -133,7 +133,7 @@ def load_config(path: str | Path, overrides: Sequence[str] = (), quick: bool = F
                 figure=tables.pop("figure", {}),
                 _name=path.stem,
                 _tables=without_paths(tables),
-                _files=without_paths(names.files),
+                _files=names.inputs(tables),
                 timed=tables.get("timed", False),
                 search=tables.get("search"),
             )

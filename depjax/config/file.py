@@ -1,8 +1,9 @@
 """A config as plain data: reading, overriding and summarising it. Nothing here runs user code."""
 
+import os
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,11 +78,27 @@ def usual_name(key: str) -> str:
 
 
 def data_files(path: Path) -> list[Path]:
-    """The files that a config reads through a key `path`, without loading any of its code."""
+    """The files that a config names, without loading any of its code."""
     tables = _parse(path.read_text(encoding="utf-8-sig"))
-    entries = [value for key, value in _walk("", tables) if key == "path"]
-    names = [name for _, name in _walk("", entries) if isinstance(name, str)]
-    return [path.parent / Path(name).expanduser() for name in names]
+    return list(named_files(tables, path.parent))
+
+
+def named_files(
+    tables: dict[str, Any], folder: Path, settled: Collection[str] = ()
+) -> dict[Path, str]:
+    """Each existing file that a string names, with that string.
+
+    A function that is given the string may look in the working folder, or in the config's `folder`.
+    The values of `path` that are in `settled` were found already, and are left out.
+    """
+    found: dict[Path, str] = {}
+    for key, name in _walk("", tables):
+        if isinstance(name, str) and not (key in ("path", "sweep") and name in settled):
+            # Unlike the methods of Path, these two functions take any text without raising.
+            expanded = os.path.expanduser(name)  # noqa: PTH111
+            for place in filter(os.path.isfile, [Path(expanded), folder / expanded]):
+                found.setdefault(place.resolve(), name)
+    return found
 
 
 def _outline(values: Any) -> str:

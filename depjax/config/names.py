@@ -1,5 +1,6 @@
 """Finding what a config names: something of depjax's, `module:name`, or `file.py:name`."""
 
+import contextlib
 import importlib
 import os
 import sys
@@ -9,6 +10,8 @@ from typing import Any
 
 from depjax.base.checks import suggest
 from depjax.base.files import checksum_of
+from depjax.config.file import named_files
+from depjax.config.paths import without_paths
 from depjax.sweeps.saved.description import is_user_module
 
 _PACKAGES = ("prox", "optim", "streams", "problems", "methods", "theory", "base", "io")
@@ -21,6 +24,7 @@ class Names:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
         self._modules: dict[Path, types.ModuleType] = {}
+        self._found: dict[str, Path] = {}
         self.files: dict[str, str] = {}
 
     def resolve(self, name: Any) -> Any:
@@ -52,7 +56,20 @@ class Names:
         if place.is_relative_to(self._folder):
             place = place.relative_to(self._folder)
         self.files[place.as_posix()] = checksum_of(path)
+        self._found[name] = path.resolve()
         return path
+
+    def inputs(self, tables: dict[str, Any]) -> dict[str, str]:
+        """The hashes of `files` and of any other file that the tables name, by short names."""
+        inputs: dict[str, str] = without_paths(self.files)
+        for file, name in named_files(tables, self._folder, self._found).items():
+            if file not in self._found.values():
+                label, number = without_paths(name), 1
+                while label in inputs:
+                    label = f"{without_paths(name)} ({(number := number + 1)})"
+                with contextlib.suppress(PermissionError):  # then the config has not read it
+                    inputs[label] = checksum_of(file)
+        return inputs
 
     def _run_file(self, name: str) -> types.ModuleType:
         """Run a file from its source: Python's bytecode cache can miss a quick edit."""

@@ -136,3 +136,28 @@ def test_a_command_can_be_repeated_and_force_replaces_only_its_output(line):
     assert {name for name, x in contents().items() if x != before.get(name)} == {
         line.format("paper").split()[-1]
     }
+
+
+LOADED = CONFIG.replace('"read_matrix", path =', '"numpy:loadtxt", delimiter = ",", fname =')
+
+
+@pytest.mark.parametrize("config", ["loaded.toml", "old/loaded.toml"])
+def test_a_file_is_an_input_whatever_key_names_it(config, capsys):
+    Path(config).write_text(LOADED)
+    shutil.copy("mine.py", "old")
+    Path("old/data.csv").write_text("another file of that name")
+    assert main(["run", config, "--out", "loaded.nc"]) == 0
+    before = contents()
+    for line in ["report loaded.nc", f"run {config}"]:
+        assert main([*line.split(), "--out", "data.csv", "--force"]) != 0
+        assert "is an input" in capsys.readouterr().err
+    assert contents() == before
+
+
+def test_the_arena_keeps_an_input_whatever_key_names_it(capsys):
+    Path("mine.toml").write_text(LOADED.replace("data.csv", "old/arena.csv"))
+    shutil.copy("data.csv", "old/arena.csv")
+    before = contents()
+    assert main(f"{ARENA} mine.py:rule --out old --force".split()) != 0
+    assert "is an input" in capsys.readouterr().err
+    assert contents() == before

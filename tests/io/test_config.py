@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 import json
 import random
 
@@ -338,3 +339,36 @@ def test_fuzzed_configs_load_or_raise_a_value_error(write):
             assert "mine.toml" in str(error)
             outcomes.add("error")
     assert outcomes == {"Config", "error"}
+
+
+def test_a_file_under_any_key_is_hashed_without_its_path_or_a_new_identity(tmp_path):
+    project, private = tmp_path / "project", tmp_path / "private"
+    for level, folder in enumerate([project, private]):
+        folder.mkdir()
+        np.savetxt(folder / "rows.txt", np.full((2, 2), level))
+    (project / "mine.py").write_text(MINE)
+    path = project / "mine.toml"
+    path.write_text("""
+        seeds = 1
+        samples = 1
+        problem = { loss = "mine.py:loss", init = [0, 0] }
+        stream = { use = "Refresh", relaxation_time = 1 }
+        methods.a = { optimizer = "sgd", learning_rate = 0.1 }
+        measures.total = { use = "mine.py:distance" }
+    """)
+
+    def run(name, footer="#"):
+        table = f'{{ use = "numpy:loadtxt", fname = "{name}", comments = "{footer}" }}'
+        with contextlib.chdir(private):
+            return load_config(path, [f"stream.values = {table}"]).run()
+
+    plain = load_config(path, ["stream.values = [[1.0, 1.0], [1.0, 1.0]]"]).run()
+    checksum = hashlib.sha256((private / "rows.txt").read_bytes()).hexdigest()
+    for result in (run("rows.txt"), run(private / "rows.txt", "~" + "x" * 5000)):
+        assert json.loads(result.attrs["files"])["rows.txt"] == checksum
+        assert result.attrs["identity"] == plain.attrs["identity"]
+        assert "private" not in str([node.to_dataset().to_dict() for node in result.subtree])
+
+    with contextlib.chdir(private):  # a path counts from the config's folder alone
+        beside = load_config(path, ['stream.values = { use = "read_matrix", path = "rows.txt" }'])
+    assert checksum not in beside.run().attrs["files"]
