@@ -41,6 +41,15 @@ def add_exactly(total: Array, error: Array, term: ArrayLike) -> tuple[Array, Arr
     return new, (new - total) - added
 
 
+def as_addition(start: Array, change: Array, end: Array) -> Array:
+    """`end`, computed as `start + change` in each entry where that is the same number.
+
+    A sweep keeps what rounding takes from a small step only if the new point adds to the old one.
+    """
+    added = start + change
+    return jnp.where(added == end, added, end)
+
+
 def rounded(product: Array) -> Array:
     """The same numbers, which XLA cannot fuse into the sum that follows.
 

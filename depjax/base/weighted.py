@@ -115,7 +115,8 @@ def by_splitting(
     first = _Round(jnp.int32(0), start, zeros, zeros, step, residuals, jnp.int32(3), error)
     last = jax.lax.while_loop(is_unfinished, advance, first)
     result = jnp.where(last.error <= _LEAST_ACCURACY, last.results[-1], jnp.nan)
-    return unravel(result.astype(narrow.dtype))
+    result = result.astype(narrow.dtype)
+    return unravel(trees.as_addition(narrow, result - narrow, result))
 
 
 def _rebalanced(last: _Round) -> _Round:

@@ -123,7 +123,7 @@ def _weighted_shrink(vector: Array, levels: Array, labels: Array) -> Array:
     start = jnp.maximum(jax.ops.segment_max(jnp.abs(fixed[0]) - fixed[1], labels, vector.size), 0)
     _, lengths = jax.lax.while_loop(is_rising, advance, advance((start, start)))
     lengths = newton(vector, levels, lengths)[labels]  # this last step carries the derivative
-    return vector * (lengths / (lengths + levels))
+    return vector * (1 - levels / (lengths + levels))
 
 
 def _as_labels(groups: PyTree) -> PyTree:

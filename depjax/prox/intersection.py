@@ -113,12 +113,15 @@ def _next_round(intersection: Intersection, last: _Round) -> _Round:
     return _Round(point, corrections, jnp.stack(moves).sum())
 
 
+def _rounding(x: Params, point: PyTree) -> Array:
+    return 4 * precision(x) * (trees.norm(x) + trees.norm(point))
+
+
 @compiled_once
 def _until_settled(intersection: Intersection, x: Params, first: _Round) -> _Round:
     def unfinished(carry: tuple[Array, _Round]) -> Array:
         count, (point, _, residual) = carry
-        rounding = 4 * precision(x) * (trees.norm(x) + trees.norm(point))
-        goal = jnp.minimum(rounding, intersection._allowance(x, point))
+        goal = jnp.minimum(_rounding(x, point), intersection._allowance(x, point))
         return (count < intersection.iterations) & (residual > goal)
 
     return jax.lax.while_loop(
@@ -139,8 +142,13 @@ def _every_round(intersection: Intersection, x: Params) -> PyTree:
 @eqx.filter_custom_jvp
 def _dykstra(intersection: Intersection, x: Params) -> tuple[PyTree, Array]:
     # The first round is outside the compiled loop, where a set can still raise its own errors.
-    last = _until_settled(intersection, x, _first_round(intersection, x))
-    return last.point, last.residual
+    first = _first_round(intersection, x)
+    last = _until_settled(intersection, x, first)
+    # Where one round was enough, the later ones have added only their rounding errors.
+    later = trees.add_scaled(last.point, -1, first.point)
+    was_enough = trees.norm(later) <= _rounding(last.point, last.point)
+    settled = jax.tree.map(trees.as_addition, first.point, later, last.point)
+    return trees.where(was_enough, first.point, settled), last.residual
 
 
 @_dykstra.def_jvp

@@ -2,6 +2,9 @@
 
 A pytree of matrices counts as the one block-diagonal matrix that they form. The derivatives are
 written out, because those of `eigh` and `svd` are NaN where two values coincide.
+
+A matrix that is rebuilt from its factors gains a rounding error in every entry, and over many small
+steps those errors outweigh the steps. So a small change is subtracted from the matrix itself.
 """
 
 import functools
@@ -23,8 +26,8 @@ from depjax.prox.simplices import L1Ball
 from depjax.prox.vectors import as_floats, scalar
 from depjax.prox.weighted import split
 
-_Shrink = Callable[[list[Array], Array], list[Array]]
-"""Maps each matrix's singular values σ, and one number, to max(σ − τ, 0) for a common τ."""
+_Shrink = Callable[[list[Array], Array], tuple[list[Array], Array]]
+"""Maps each matrix's singular values σ, and one number, to max(σ − τ, 0) and the common τ."""
 
 
 class PSDCone(Set):
@@ -42,7 +45,8 @@ class PSDCone(Set):
     def project(self, x: Params) -> Params:
         """Symmetrise, and set the negative eigenvalues to 0."""
         matrices, restore = _matrices(self, x, square=True)
-        return restore([_positive_part(_symmetric(matrix)) for matrix in matrices])
+        symmetric = [trees.as_addition(m, m.T / 2 - m / 2, _symmetric(m)) for m in matrices]
+        return restore(list(map(_positive_part, symmetric)))
 
     def weighted_prox(self, x: Params, steps: Params) -> Params:
         """There is no formula, so this takes some tens of projections."""
@@ -83,7 +87,7 @@ class NuclearBall(Set):
         """Project the singular values on the ℓ₁ ball."""
         matrices, restore = _matrices(self, x)
         radius = scalar("radius", self.radius, matrices[0])
-        return restore(_shrink(lambda values, r: L1Ball(r).project(values), matrices, radius))
+        return restore(_shrink(_to_sum, matrices, radius))
 
     def weighted_prox(self, x: Params, steps: Params) -> Params:
         """There is no formula, so this takes some tens of projections."""
@@ -123,9 +127,7 @@ class NuclearNorm(Regularizer):
             return self.weighted_prox(x, for_each_entry(step, x))
         matrices, restore = _matrices(self, x)
         level = scalar("weight", self.weight, matrices[0]) * scalar("step", step, matrices[0])
-        return restore(
-            _shrink(lambda values, t: [jnp.maximum(s - t, 0) for s in values], matrices, level)
-        )
+        return restore(_shrink(_by_level, matrices, level))
 
     def weighted_prox(self, x: Params, steps: Params) -> Params:
         """There is no formula, so this takes some tens of SVDs."""
@@ -200,10 +202,26 @@ def _slopes(old: Array, new: Array, active: Array) -> Array:
     return jnp.where(across, (new[:, None] - new[None, :]) / gaps, active[:, None])
 
 
+def _kept_or_rebuilt(matrix: Array, left: Array, taken: Array) -> tuple[Array, Array]:
+    """A matrix to start from and the spectrum to add to it, so that the values `left` remain."""
+    is_slight = jnp.max(jnp.abs(taken)) <= jnp.max(left) / 8
+    return jnp.where(is_slight, matrix, 0), jnp.where(is_slight, -taken, left)
+
+
+def _by_level(values: list[Array], level: Array) -> tuple[list[Array], Array]:
+    return [jnp.maximum(s - level, 0) for s in values], level
+
+
+def _to_sum(values: list[Array], radius: Array) -> tuple[list[Array], Array]:
+    shrunk = L1Ball(radius).project(values)  # type: ignore[arg-type]
+    return shrunk, jnp.max(jnp.concatenate(values) - jnp.concatenate(shrunk))
+
+
 @jax.custom_jvp
 def _positive_part(matrix: Array) -> Array:
     values, vectors = _eigh(matrix)
-    return _symmetric(_product(vectors * jnp.maximum(values, 0)[None, :], vectors.T))
+    base, weights = _kept_or_rebuilt(matrix, jnp.maximum(values, 0), jnp.minimum(values, 0))
+    return base + _symmetric(_product(vectors * weights[None, :], vectors.T))
 
 
 @_positive_part.defjvp
@@ -217,11 +235,12 @@ def _positive_part_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _shrink(function: _Shrink, matrices: list[Array], number: Array) -> list[Array]:
     factors = [_svd(matrix) for matrix in matrices]
-    shrunk = function([values for _, values, _ in factors], number)
-    return [
-        jnp.where(jnp.all(new == values), matrix, _product(left * new[None, :], right))
-        for matrix, (left, values, right), new in zip(matrices, factors, shrunk, strict=True)
-    ]
+    shrunk, level = function([values for _, values, _ in factors], number)
+    results = []
+    for matrix, (left, values, right), new in zip(matrices, factors, shrunk, strict=True):
+        base, weights = _kept_or_rebuilt(matrix, new, jnp.minimum(values, level))
+        results.append(base + _product(left * weights[None, :], right))
+    return results
 
 
 @_shrink.defjvp
@@ -231,7 +250,8 @@ def _shrink_jvp(function: _Shrink, primals: PyTree, tangents: PyTree) -> tuple[P
     # A floor under the values gives each ratio below its limit at 0.
     old = [jnp.maximum(values, jnp.finfo(values.dtype).tiny ** 0.75) for _, values, _ in factors]
     cores = [_product(u.T, move, vt.T) for (u, _, vt), move in zip(factors, moves, strict=True)]
-    new, new_moves = jax.jvp(function, (old, number), (list(map(jnp.diag, cores)), number_move))
+    diagonals = list(map(jnp.diag, cores))
+    new, new_moves, _ = jax.jvp(function, (old, number), (diagonals, number_move), has_aux=True)
     results = []
     for (u, _, vt), move, core, s, f, df in zip(
         factors, moves, cores, old, new, new_moves, strict=True

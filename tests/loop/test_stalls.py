@@ -2,14 +2,17 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import depjax as dj
 from depjax.methods import MCSAG, RMISO, SRMM
+from depjax.prox import GroupLasso, Intersection, NuclearBall, NuclearNorm, PSDCone
 
 RNG = np.random.default_rng(0)
 START = 100 + RNG.normal(size=40) / 10
 SPACING = np.spacing(np.float32(100))
+PLAIN, ADAM = dj.Gradient(dj.sgd, learning_rate=1e-3), optax.adam(1e-3, eps=1.0)
 REGULARIZERS = {
     "free": None,
     "ball": dj.Ball(np.linalg.norm(START)),
@@ -24,10 +27,10 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-def error_in_spacings(method, name, targets, samples):
+def error_in_spacings(method, regularizer, targets, samples, start=START):
     """The distance between the two precisions' last points, going round the targets."""
     stream = dj.MarkovChain(np.roll(np.eye(len(targets)), 1, 1), targets, start=0)
-    problem = dj.Problem(lambda w, x: ((w - x) ** 2).sum() / 2, START, REGULARIZERS[name])
+    problem = dj.Problem(lambda w, x: ((w - x) ** 2).sum() / 2, start, regularizer)
     ends = []
     for x64 in (False, True):
         with jax.enable_x64(x64):
@@ -35,8 +38,8 @@ def error_in_spacings(method, name, targets, samples):
             result = dj.sweep(
                 problem, stream, {"a": method}, {"w": dj.theory.Parameters()}, **sizes
             )
-        ends.append(result["a"]["w"].values)
-    assert np.abs(ends[1] - START).max() > 1000 * SPACING
+        ends.append(result["a"]["w"].values.reshape(start.shape))
+    assert np.abs(ends[1] - start).max() > 1000 * SPACING
     return np.abs(ends[0] - ends[1]).max() / SPACING
 
 
@@ -45,7 +48,37 @@ def test_a_long_step_that_the_regularizer_takes_back_hides_no_stall(name):
     """Each step is some 400 spacings long, and a plain loop ends 500 or more from its limit."""
     push = np.r_[np.full(20, 3.0), np.zeros(20)] if name == "box" else 3.0
     target = START + push + np.random.default_rng(1).normal(size=(1, 40)) / 10
-    assert error_in_spacings(dj.Gradient(dj.sgd, learning_rate=1e-3), name, target, 30_000) < 10
+    assert error_in_spacings(PLAIN, REGULARIZERS[name], target, 30_000) < 10
+
+
+TURN = np.linalg.qr(RNG.normal(size=(3, 3)))[0]
+NUDGE = np.array([[0.1, -0.2, 0.05], [-0.2, 0.0, 0.1], [0.05, 0.1, -0.1]])
+WIDE_BOX = dj.Box(-200.0, 200.0)
+# For each regularizer, the method, the start's eigenvalues, and what the target adds to them.
+FACTORED_OR_ITERATED = {
+    "inside a cone": (PSDCone(), PLAIN, [150, 100, 50], 0),
+    "inside a cone, with Adam": (PSDCone(), ADAM, [150, 100, 50], 0),
+    "on a cone": (PSDCone(), PLAIN, [150, 100, 0], [0, 0, -3]),
+    "on a nuclear ball": (NuclearBall(250.0), PLAIN, [150, 100, 0], [3, 3, 1]),
+    "nuclear norm": (NuclearNorm(3.0), PLAIN, [150, 100, 50], 3),
+    "nuclear norm, low rank": (NuclearNorm(3.0), PLAIN, [150, 100, 0], [3, 3, 1]),
+    "inside two sets": (Intersection([WIDE_BOX, dj.Ball(900.0)]), PLAIN, [150, 100, 50], 0),
+    "on one of two sets": (
+        Intersection([dj.Ball(150.0), WIDE_BOX]),
+        PLAIN,
+        [100, 100, 50],
+        [4, 4, 2],
+    ),
+    "a group, with Adam": (GroupLasso(6.0), ADAM, [100, 100, 50], [4, 4, 2]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FACTORED_OR_ITERATED)
+def test_a_prox_that_factors_a_matrix_or_iterates_keeps_small_steps(name):
+    regularizer, method, spectrum, push = FACTORED_OR_ITERATED[name]
+    start, target = TURN * spectrum @ TURN.T, TURN * np.add(spectrum, push) @ TURN.T + NUDGE
+    assert error_in_spacings(method, regularizer, target[None], 30_000, start) < 10
 
 
 METHODS = {
@@ -62,4 +95,4 @@ METHODS = {
 @pytest.mark.parametrize("method", METHODS)
 def test_methods_that_build_their_point_from_a_table_or_a_centre(method, name):
     targets = START + 0.5 + np.random.default_rng(1).normal(size=(16, 40))
-    assert error_in_spacings(METHODS[method], name, targets, 300_000) < 10
+    assert error_in_spacings(METHODS[method], REGULARIZERS[name], targets, 300_000) < 10
