@@ -1,4 +1,4 @@
-"""The standard normal law as a weighted table, made of independent replicates.
+"""The standard normal law as a weighted table, made of replicates.
 
 The table's error on any function shows in the spread of the replicates' means.
 """
@@ -49,7 +49,7 @@ class GaussianStream(BlockStream):
         return self._from_standard(rows), jnp.asarray(weights.ravel() / REPLICATES)
 
     def law_replicates(self, params: Params = None) -> tuple[Array, Array]:
-        """Return the eight independently randomised rules that make up `law`, stacked.
+        """Return the eight rules that make up `law`, stacked.
 
         The weights of each rule sum to 1. To estimate the error of a mean under `law`, take that
         mean under each of the eight rules, and divide their standard deviation by √8.
@@ -76,18 +76,22 @@ def standard_normal(dimension: int) -> tuple[ArrayLike, np.ndarray]:
 
 @functools.cache
 def _grids(dimension: int) -> tuple[np.ndarray, np.ndarray]:
-    """The trapezoidal rule on a randomly shifted and turned grid.
+    """The trapezoidal rule on a shifted and randomly turned grid.
 
     On a smooth function its error falls exponentially, as that of Gauss–Hermite quadrature does.
     It does much better on a kink, because it spends no points far out in the tails.
+
+    On a line, random shifts can all put as many points between two kinks, and then agree on a wrong
+    mean. So there the shifts are evenly spaced, and none is the mirror image of another.
     """
     rng, tables = np.random.default_rng(0), []
     spacing = 2 * _REACH / POINTS if dimension == 1 else _REACH * math.sqrt(math.pi / POINTS)
     side = np.arange(-math.ceil(_REACH / spacing) - 2, math.ceil(_REACH / spacing) + 2)
     grid = np.stack(np.meshgrid(*[side] * dimension), axis=-1).reshape(-1, dimension)
-    for _ in range(REPLICATES):
+    for i in range(REPLICATES):
         turn = np.linalg.qr(rng.standard_normal((dimension, dimension)))[0]
-        points = spacing * (grid + rng.random(dimension)) @ turn
+        shift = (i + 1 / 4) / REPLICATES if dimension == 1 else rng.random(dimension)
+        points = spacing * (grid + shift) @ turn
         squares = np.square(points).sum(axis=1)
         nearest = np.argsort(squares, kind="stable")[:POINTS]
         weights = scipy.special.softmax(-squares[nearest] / 2)

@@ -21,7 +21,7 @@ FUNCTIONS = {
 }
 # The root mean square errors that the manual states.
 ERRORS = {
-    1: (2e-8, 1e-5, 2e-3),
+    1: (2e-8, 3e-7, 3e-4),
     2: (7e-8, 6e-4, 6e-3),
     3: (4e-9, 3e-3, 2e-2),
     4: (6e-5, 5e-3, 2e-2),
@@ -75,6 +75,17 @@ def test_the_errors_are_as_documented_and_the_replicates_show_them(dimension, x6
         shown = np.sqrt(means.var(0, ddof=1).mean() / 8)
         assert error <= stated
         assert error < 2.5 * shown + 1e-7
+
+
+def test_the_replicates_do_not_agree_on_a_wrong_mass_between_two_kinks(x64):
+    """That mass is the curvature of Huber's loss."""
+    samples, weights = map(np.asarray, AutoRegressive(0.5, 1).law_replicates())
+    widths = np.linspace(0.01, 1.5, 500)
+    masses = np.einsum("rn,rnk->rk", weights, np.abs(samples) < widths)
+    errors = np.abs(masses.mean(0) - scipy.special.erf(widths / np.sqrt(2)))
+    heaviest = weights.max()
+    assert errors.max() < heaviest / 7
+    assert np.all(errors < masses.std(0, ddof=1) / np.sqrt(8) + heaviest / 8)
 
 
 @pytest.mark.slow
