@@ -11,6 +11,10 @@ from depjax.analysis.results import COST, as_values, by_method, cost_names, own_
 from depjax.base.checks import suggest
 
 BUDGET = "budget of all methods"
+TUNED_AT = "tuning_samples"
+"""The attribute with the checkpoint that chose the constants. A choice at a cost has none."""
+_SAME_BUDGET = 0.05
+"""Budgets that differ by less than this share, as random counts do, ask for the same constants."""
 
 
 def priced(
@@ -47,6 +51,27 @@ def cost_name(data: xr.Dataset | xr.DataArray) -> str:
 
 
 def final(values: xr.DataArray) -> xr.DataArray:
+    """The runs' scores: a measure at the budget, or NaN if the constants suit another budget."""
+    ends = at_budget(values)
+    if TUNED_AT not in values.attrs:
+        return ends
+    return ends.where(np.isinf(ends) | ~is_off_budget(values, values.attrs[TUNED_AT]))
+
+
+def is_off_budget(data: xr.Dataset | xr.DataArray, tuned_at: int) -> xr.DataArray:
+    """The settings whose budget is not the one that `tuned_at` samples cost.
+
+    Runs that go on past `tuned_at` samples were tuned early on purpose, and alike in all methods.
+    """
+    if data["samples"].max() < (1 - _SAME_BUDGET) * tuned_at:
+        return xr.DataArray(True)
+    if COST not in data.coords:
+        return xr.DataArray(False)
+    spent = data[COST].sel(samples=tuned_at, method="nearest")
+    return (abs(data[BUDGET] - spent) > _SAME_BUDGET * spent).reset_coords(drop=True)
+
+
+def at_budget(values: xr.DataArray) -> xr.DataArray:
     """A measure when the budget is spent.
 
     That is the last checkpoint, unless the budget is a cost that runs out between two checkpoints.

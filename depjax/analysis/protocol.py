@@ -8,7 +8,7 @@ import xarray as xr
 
 from depjax.analysis.combining import Results, align, combine, named_results
 from depjax.analysis.comparison import judge_budget
-from depjax.analysis.costs import priced
+from depjax.analysis.costs import TUNED_AT, is_off_budget, priced
 from depjax.analysis.directions import declare, trend_of, undeclared
 from depjax.analysis.exponents import gap_to
 from depjax.analysis.families import tuned_for
@@ -27,7 +27,14 @@ from depjax.analysis.results import (
     tuned_axes,
     with_methods,
 )
-from depjax.analysis.tuning import Undecided, tune
+from depjax.analysis.tuning import (
+    Undecided,
+    other_budget,
+    require_same_choice,
+    require_same_direction,
+    tune,
+    with_one_text,
+)
 
 
 class Prepared(NamedTuple):
@@ -70,7 +77,8 @@ def prepare(
     notes = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        whole = align(narrow(combine(results, measure, criterion, x, trust), select), x)
+        whole = _with_tuning_checkpoints(combine(results, measure, criterion, x, trust))
+        whole = align(narrow(whole, select), x)
         if any(map(is_partial, named_results(results).values())):
             whole = so_far(whole, cut_runs="samples" not in select)
             notes.append("Partial result: the sweep has not finished, so these numbers may change.")
@@ -94,17 +102,24 @@ def prepare(
             _check_reference(methods)
         usual = pick_measure(first, None) if entry_dims(first[name]) else name
         decisive = pick_measure(first, usual if criterion is None else criterion)
+        require_same_choice(methods, criterion, tuning_seeds)
         if maximize or minimize:
             whole = with_methods(whole, _directed(methods, name, decisive, maximize))
+            require_same_direction(methods, by_method(whole))
         if optimum is not None:
             whole = with_methods(whole, _as_gaps(by_method(whole), name, optimum))
-        best = whole = priced(whole, x, budget, axis)
+        whole, unscored = _scored_where_tuned(priced(whole, x, budget, axis))
+        if unscored:
+            notes.append(f"Note: scores at this budget are withheld for {', '.join(unscored)}.")
+        best = whole
         if tuned and any(d.sizes[dim] > 1 for d in methods.values() for dim in own_axes(d)):
             is_asked = criterion is not None or tuning_seeds is not None
             across = family if one_constant else None
-            best, why_not = _tuned(whole, decisive, tuning_seeds, is_asked, across)
+            earlier = (data.attrs["criterion"] for data in methods.values() if tuned_axes(data))
+            best, why_not = _tuned(whole, next(earlier, decisive), tuning_seeds, is_asked, across)
             if why_not:
                 notes.append(f"Note: nothing is tuned: {why_not}.")
+    best = with_methods(best, with_one_text(by_method(best)))
     if one_constant and tuned_for(by_method(best), str(family)):
         notes.append("One choice serves all instances: the one with the best median over them.")
     notes += _limits(best, name)
@@ -115,6 +130,35 @@ def prepare(
     elif not enough:
         messages.append(why)
     return Prepared(whole, best, name, axis, notes + [warned(message) for message in messages])
+
+
+def _with_tuning_checkpoints(result: xr.DataTree) -> xr.DataTree:
+    """`result`, in which constants that name no checkpoint were chosen at the last one."""
+    methods = by_method(result)
+    for label, data in methods.items():
+        if tuned_axes(data) and TUNED_AT not in data.attrs:
+            methods[label] = data.assign_attrs({TUNED_AT: int(data["samples"].max())})
+    return with_methods(result, methods)
+
+
+def _scored_where_tuned(result: xr.DataTree) -> tuple[xr.DataTree, list[str]]:
+    """`result` without scores for constants that were chosen for another budget, and their methods.
+
+    The readings stay, so curves and rates are still there.
+    """
+    methods, unscored = by_method(result), dict[int, list[str]]()
+    for label, data in methods.items():
+        if tuned_axes(data) and is_off_budget(data, data.attrs[TUNED_AT]).any():
+            unscored.setdefault(int(data.attrs[TUNED_AT]), []).append(label)
+    for tuned_at, labels in unscored.items():
+        for label in labels:
+            data, marked = methods[label], {}
+            for name in measure_names(data):
+                reasons = other_budget(labels, tuned_at), data[name].attrs.get("withheld")
+                reason = ". Elsewhere, ".join(filter(None, reasons))
+                marked[name] = data[name].assign_attrs({TUNED_AT: tuned_at, "withheld": reason})
+            methods[label] = data.assign(marked)
+    return with_methods(result, methods), [x for labels in unscored.values() for x in labels]
 
 
 def _directed(

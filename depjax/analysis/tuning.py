@@ -1,16 +1,17 @@
 """Choosing a method's constants on some seeds, and keeping the others for the report."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
 
-from depjax.analysis.costs import final
+from depjax.analysis.costs import TUNED_AT, final
 from depjax.analysis.directions import declare, trend, undeclared
 from depjax.analysis.families import as_one_problem
 from depjax.analysis.results import (
+    COST,
     as_values,
     by_method,
     entry_dims,
@@ -20,6 +21,7 @@ from depjax.analysis.results import (
     own_axes,
     pick_axis,
     pick_measure,
+    tuned_axes,
     value_text,
     with_methods,
 )
@@ -27,6 +29,7 @@ from depjax.analysis.withholding import floor_reason, missing_reason, near_floor
 from depjax.base.checks import counted, integer, suggest, warn
 
 Result = TypeVar("Result", xr.DataTree, xr.Dataset)
+_EACH_TUNING = "tuning of each method"
 
 
 class Undecided(ValueError):
@@ -74,6 +77,9 @@ def tune(
     rival both lie near the criterion's floor. The measures of that setting are then NaN, and their
     attribute `withheld` gives the reason.
 
+    A tuned result has lost the runs of the other constants, so it cannot be tuned again. Only axes
+    that `over` left out can be tuned later, by the same criterion at the same checkpoint.
+
     Args:
         result: A sweep's result, or one method's `Dataset`.
         criterion: The name of the measure that decides.
@@ -92,7 +98,8 @@ def tune(
 
     Raises:
         ValueError: The criterion declares no direction and the runs drive it upwards, `maximize`
-            contradicts the declared direction, or every choice would be withheld.
+            contradicts the declared direction, every choice would be withheld, or the result is
+            already tuned.
 
     Examples:
         >>> import xarray as xr
@@ -108,30 +115,81 @@ def tune(
     for data in methods.values():
         if entry_dims(data[pick_measure(data, criterion)]):
             raise ValueError(f"criterion must be a scalar measure; {criterion!r} is an array")
+    require_same_choice(methods, criterion)
+    if not any(axes.values()) and any(map(tuned_axes, methods.values())):
+        raise ValueError("this result is already tuned, and has no axis left to tune")
     across = pick_axis(methods, criterion, across, "tune across")
     counts = {
         label: count_tuning_seeds(data.sizes["seed"], seeds) for label, data in methods.items()
     }
     methods = declare(methods, criterion, maximize)
+    require_same_direction(by_method(tree), methods)
     if any(axes.values()) and trend((x[criterion], axes[k]) for k, x in methods.items()) > 0:
         raise undeclared(criterion)
 
-    choices = {}
+    choices, marks = {}, {}
     for label, data in methods.items():
         values = as_values(data[criterion]).isel(seed=slice(counts[label]))
         at = None if samples is None else index_of(data["samples"], samples)
+        marks[label] = _marks(label, data, at, counts[label]) | {"criterion": criterion}
         scores = final(values) if at is None else values.isel(samples=at)
         scores = scores if across is None else as_one_problem(scores, across)
         choices[label] = choose(scores, axes[label])
     require_a_choice(choices.values())
 
     tuned = {
-        label: _held_out(label, data, choices[label], counts[label]).assign_attrs(
-            criterion=criterion, tuning_seeds=counts[label]
-        )
+        label: _held_out(label, data, choices[label], counts[label]).assign_attrs(marks[label])
         for label, data in methods.items()
     }
     return tuned.popitem()[1] if isinstance(result, xr.Dataset) else with_methods(result, tuned)
+
+
+def _marks(label: str, data: xr.Dataset, at: int | None, seeds: int) -> dict[str, int | str]:
+    """The attributes that say for which budget the constants are chosen, and on how many seeds."""
+    is_priced = at is None and COST in data.coords
+    checkpoint = None if is_priced else int(data["samples"][-1 if at is None else at])
+    if tuned_axes(data) and data.attrs.get(TUNED_AT, checkpoint) != checkpoint:
+        raise Undecided(other_budget([label], data.attrs[TUNED_AT]))
+    marks: dict[str, int | str] = {"tuning_seeds": data.attrs.get("tuning_seeds", 0) + seeds}
+    return marks if checkpoint is None else marks | {TUNED_AT: checkpoint}
+
+
+def other_budget(labels: Iterable[str], tuned_at: int) -> str:
+    """Why these methods have no score at the present budget."""
+    return (
+        f"the constants of {', '.join(map(repr, labels))} were chosen for "
+        f"{counted(tuned_at, 'sample')}, and not for this budget; report a sweep over a grid, or "
+        "search with as many samples as the budget allows"
+    )
+
+
+def require_same_choice(
+    methods: Mapping[str, xr.Dataset], criterion: str | None, seeds: int | None = None
+) -> None:
+    """Refuse to choose otherwise where constants are chosen already."""
+    for label, data in methods.items():
+        if not tuned_axes(data):
+            continue
+        if criterion not in (None, data.attrs["criterion"]):
+            raise _already_tuned(label, data, f"by {criterion}")
+        if seeds not in (None, data.attrs["tuning_seeds"]) and not own_axes(data):
+            raise _already_tuned(label, data, f"on {counted(seeds, 'seed')}")
+
+
+def require_same_direction(old: Mapping[str, xr.Dataset], new: Mapping[str, xr.Dataset]) -> None:
+    """Refuse a direction for a criterion that has already chosen in the other one."""
+    for label, data in old.items():
+        name = data.attrs.get("criterion")
+        is_chosen = tuned_axes(data) and name in data
+        if is_chosen and is_maximized(data[name]) != is_maximized(new[label][name]):
+            raise _already_tuned(label, data, f"for the highest {name}")
+
+
+def _already_tuned(label: str, data: xr.Dataset, wish: str) -> ValueError:
+    return ValueError(
+        f"{label!r} is already {tuning_text(data)}, and the result holds no other constants; to "
+        f"choose {wish}, search again or use a sweep over a grid"
+    )
 
 
 def require_a_choice(choices: Iterable[Choice]) -> None:
@@ -145,8 +203,31 @@ def tuning_text(data: xr.Dataset) -> str:
     """How a method was tuned, or nothing."""
     if "criterion" not in data.attrs:
         return ""
-    count = data.attrs["tuning_seeds"]
-    return f"tuned by {data.attrs['criterion']} on {counted(count, 'other seed')}"
+    if _EACH_TUNING in data.attrs:
+        return str(data.attrs[_EACH_TUNING])
+    text = f"tuned by {data.attrs['criterion']}"
+    if (tuned_at := other_checkpoint(data)) is not None:
+        text += f" after {counted(tuned_at, 'sample')}"
+    return f"{text} on {counted(data.attrs['tuning_seeds'], 'other seed')}"
+
+
+def other_checkpoint(data: xr.Dataset) -> int | None:
+    """The checkpoint that chose the constants, unless it is plainly where the runs are scored."""
+    tuned_at = data.attrs.get(TUNED_AT)
+    is_plain = COST not in data.coords and tuned_at == data["samples"].values.max()
+    return None if tuned_at is None or is_plain else int(tuned_at)
+
+
+def with_one_text(methods: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
+    """`methods`, of which any one tells how all were tuned, even if they come from many results."""
+    texts: dict[str, list[str]] = {}
+    for label, data in methods.items():
+        if tuned_axes(data):
+            texts.setdefault(tuning_text(data), []).append(label)
+    if not texts or all({tuning_text(data)} == set(texts) for data in methods.values()):
+        return dict(methods)
+    text = "; ".join(f"{how} for {', '.join(labels)}" for how, labels in texts.items())
+    return {label: data.assign_attrs({_EACH_TUNING: text}) for label, data in methods.items()}
 
 
 def _axes_to_tune(
@@ -204,7 +285,8 @@ def _held_out(label: str, data: xr.Dataset, choice: Choice, count: int) -> xr.Da
     """The seeds after the first `count`, at the chosen constants."""
     axes = list(choice.indices)
     kept = data.assign_coords(seed=data["seed"]).isel(seed=slice(count, None))
-    kept = kept.isel(choice.indices).assign(on_edge=_on_edge(label, data, choice.best, axes))
+    kept, on_edge = kept.isel(choice.indices), _on_edge(label, data, choice.best, axes)
+    kept = kept.assign(on_edge=on_edge | kept["on_edge"] if "on_edge" in kept else on_edge)
     for name, variable in data.data_vars.items():
         order = [dim for dim in variable.dims if dim not in axes]
         kept[name] = kept[name].transpose(*order[:1], ..., *order[1:])

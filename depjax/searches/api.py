@@ -8,7 +8,7 @@ import functools
 import itertools
 import json
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +25,7 @@ from depjax.analysis.results import (
     with_methods,
 )
 from depjax.analysis.tuning import count_tuning_seeds, require_a_choice, tune
-from depjax.base import Axis, DepjaxWarning
+from depjax.base import Axis, DepjaxWarning, Method
 from depjax.base.checks import flag, integer, real, suggest
 from depjax.base.files import check_outputs
 from depjax.base.measures import MeasureLike
@@ -36,8 +36,13 @@ from depjax.problems import Problem
 from depjax.problems.problem import under_each
 from depjax.searches.contender import Contender
 from depjax.searches.family import Bounds, Family
+from depjax.searches.journal import Journal, replay
 from depjax.searches.output import Output
 from depjax.sweeps import dry_run, sweep
+from depjax.sweeps.experiment import make_experiment
+from depjax.sweeps.saved.plan import Verdict
+from depjax.sweeps.saved.record import Record
+from depjax.sweeps.saved.signature import observe
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -163,7 +168,7 @@ def run_search(
         output = None
         if out is not None:
             stack.enter_context(Store.beside(Path(out)).locked())
-            output = Output(Path(out), attrs, **flags)
+            output = Output(Path(out), attrs, plan.departures, **flags)
             if (finished := output.finished()) is not None:
                 return finished
         trusted: dict[str, str] = {}
@@ -176,14 +181,16 @@ def run_search(
             return result
 
         # 3. Run the trials, on the tuning seeds and with the criterion alone.
-        plan.run_trials(run)
+        journal = plan.run_trials(run)
 
         # 4. Run the chosen constants with all measures, and keep the held-out seeds.
         chosen = {label: one.chosen(timed) for label, one in plan.contenders.items()}
         final = run("chosen", methods={**arguments.methods, **chosen}, timed=timed)
+        journal.add(final.attrs, {})
         result = plan.held_out(final)
         diverged = sum(int(node["diverged"].sum()) for node in result.children.values())
         result.attrs = attrs | {"device": final.attrs["device"], "diverged_runs": diverged}
+        result.attrs |= journal.attrs()
         if trusted:
             result.attrs["trusted"] = json.dumps(trusted)
         if output:
@@ -204,8 +211,10 @@ class _Plan:
         self._readings = with_direction(node[self._criterion], self._maximize)
         self._seeds = count_tuning_seeds(node.sizes["seed"], options.tuning_seeds)
         axes = {label: own_axes(data) for label, data in self._first.items() if own_axes(data)}
+        self._record = Record.of_result(empty.attrs)
         trials = integer("trials", options.trials)
         bounds = _checked_bounds(options.bounds or {}, list(itertools.chain(*axes.values())))
+        self._bounds = bounds
         self.decisive = {
             "criterion": self._criterion,
             "trials": trials,
@@ -217,13 +226,12 @@ class _Plan:
         # A problem is solved under the stream's law once, and not again in each round.
         problem = under_each(arguments.problem, arguments.stream)
         self.arguments = dataclasses.replace(arguments, problem=problem)
-        shared = problem, arguments.stream, arguments.measures[self._criterion]
         self._dim, taken = "trial", {x for data in self._first.values() for x in data.variables}
         while self._dim in taken:
             self._dim += "_"
         self.contenders = {}
         for label, names in axes.items():
-            family = Family(arguments.methods[label], names, shared, empty.attrs["samples"], bounds)
+            family = self._family(label, self._record.samples)
             for axis, values in enumerate(family.space.grids):
                 if axis not in family.space.scales and len(values) > trials:
                     raise ValueError(
@@ -232,7 +240,34 @@ class _Plan:
                     )
             self.contenders[label] = Contender(family, trials, self._dim)
 
-    def run_trials(self, run: Callable[..., xr.DataTree]) -> None:
+    def _family(self, label: str, samples: int) -> Family:
+        given, names = self.arguments, own_axes(self._first[label])
+        shared = given.problem, given.stream, given.measures[self._criterion]
+        return Family(given.methods[label], names, shared, samples, self._bounds)
+
+    def departures(self, attrs: Mapping[Hashable, Any]) -> list[Verdict]:
+        """How the present code departs from a saved search, of which this one is all or more.
+
+        A method whose grid or settings have grown is left out, since its trials start anew.
+        """
+        old, trials = Record.of_result(attrs), json.loads(attrs["search"])["trials"]
+        contenders = {
+            label: Contender(self._family(label, old.samples), trials, self._dim)
+            for label in self.contenders
+            if label in old.methods and old.axes(label) == self._record.axes(label)
+        }
+        with warnings.catch_warnings(action="ignore", category=DepjaxWarning):
+            return list(replay(attrs, contenders, self._traced))
+
+    def _traced(self, old: Record, methods: Mapping[str, Method | Axis]) -> Record:
+        given, identity = self.arguments, old.identity
+        measures = {name: x for name, x in given.measures.items() if name in identity["measures"]}
+        sizes = old.seeds, old.samples, identity["checkpoints"], given.seed
+        timed = bool(identity.get("timed"))
+        experiment = make_experiment(given.problem, given.stream, methods, measures, *sizes, timed)
+        return observe(experiment)[1]
+
+    def run_trials(self, run: Callable[..., xr.DataTree]) -> Journal:
         """Run rounds until each method has had its trials, and refuse if nothing can be chosen."""
         criterion, checkpoints = self._criterion, self._readings["samples"].values.tolist()
         # The curve matters only if it must show the direction, or the criterion picks from it.
@@ -243,6 +278,7 @@ class _Plan:
             "seeds": self._seeds,
             "checkpoints": [0, *checkpoints],
         }
+        journal = Journal()
         for number in itertools.count(1):
             rounds = {label: one.next_round() for label, one in self.contenders.items()}
             methods = {label: method for label, method in rounds.items() if method is not None}
@@ -251,11 +287,15 @@ class _Plan:
             with warnings.catch_warnings():  # trials are meant to go as far as steps that diverge
                 warnings.simplefilter("ignore", DepjaxWarning)
                 result = run(f"round-{number}", methods=methods, **fixed)
-            for label, data in by_method(result).items():
-                self.contenders[label].record(with_direction(data[criterion], self._maximize))
+            outcomes = {
+                label: self.contenders[label].record(with_direction(x[criterion], self._maximize))
+                for label, x in by_method(result).items()
+            }
+            journal.add(result.attrs, outcomes)
         if trend((one.readings, [self._dim]) for one in self.contenders.values()) > 0:
             raise undeclared(criterion)
         require_a_choice(one.choice for one in self.contenders.values())
+        return journal
 
     def held_out(self, final: xr.DataTree) -> xr.DataTree:
         """The sweep of the chosen constants, in the form that `tune` gives."""

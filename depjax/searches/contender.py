@@ -16,6 +16,9 @@ from depjax.searches.family import Family, Setting
 from depjax.searches.lines import Score
 from depjax.searches.trials import Point, Trials
 
+Outcome = tuple[float, list[Score]]
+"""A round in one setting: the criterion's mean at the start, and the score of each trial."""
+
 
 class Contender:
     """Turns the trials that a method wants into an axis, and the sweep's readings into scores.
@@ -52,15 +55,21 @@ class Contender:
             padded[setting] = points + [spare] * (self._size - len(points))
         return self.family.over(padded, self.dim)
 
-    def record(self, values: xr.DataArray) -> None:
+    def record(self, values: xr.DataArray) -> list[Outcome]:
         """Score the latest round by its readings of the criterion."""
         values = as_values(values).transpose(*self._dims, self.dim, "seed", "samples")
         self._readings.append(values.drop_vars(self.dim))
         sign = -1 if is_maximized(values) else 1
         runs = sign * values.values.reshape(len(self._trials), *values.shape[-3:])
-        for (setting, points), own in zip(self._rounds[-1].items(), runs, strict=True):
-            self._trials[setting].start = float(own[0, :, 0].mean())
-            self._trials[setting].record(dict(zip(points, map(_score, own[..., -1]), strict=False)))
+        outcomes = [(float(own[0, :, 0].mean()), list(map(_score, own[..., -1]))) for own in runs]
+        self.enter(outcomes)
+        return outcomes
+
+    def enter(self, outcomes: list[Outcome]) -> None:
+        """Take the outcome of the latest round in each setting. The next round follows from it."""
+        for (setting, points), outcome in zip(self._rounds[-1].items(), outcomes, strict=True):
+            self._trials[setting].start, scores = outcome
+            self._trials[setting].record(dict(zip(points, scores, strict=False)))
 
     @functools.cached_property
     def readings(self) -> xr.DataArray:

@@ -60,7 +60,7 @@ def test_the_result_has_the_form_of_a_tuned_sweep(wide, found):
     }
     assert node.attrs.items() >= (expected.attrs | {"label": "small"}).items()
     assert node["gap"].attrs == expected["gap"].attrs
-    assert found.attrs.keys() == {*wide.attrs, "search"}
+    assert found.attrs.keys() == {*wide.attrs, "search", "rounds"}
 
 
 def test_the_choice_rests_on_the_first_seeds_and_the_others_are_reported(found):

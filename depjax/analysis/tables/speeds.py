@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from depjax.analysis.costs import amount, final
+from depjax.analysis.costs import amount, at_budget
 from depjax.analysis.exponents import sample_exponent
 from depjax.analysis.rates import fit_rate, samples_to_reach
-from depjax.analysis.results import COST, positions
+from depjax.analysis.results import COST, positions, tuned_axes
 from depjax.analysis.rows import Cell, Rows, at, withheld_notes
 from depjax.analysis.table import Interval, Table
-from depjax.base.checks import real
+from depjax.analysis.tuning import other_checkpoint
+from depjax.base.checks import counted, real
 
 
 def rates(rows: Rows, window: Sequence[float] | None) -> Table | None:
@@ -45,7 +46,7 @@ def rates(rows: Rows, window: Sequence[float] | None) -> Table | None:
 def samples(rows: Rows, eps: float | Sequence[float] | None) -> Table | None:
     """The samples, or the cost, until each mean curve reaches the tolerances."""
     if eps is None:
-        finals = rows.each(lambda x: final(x).mean("seed", skipna=False).values.ravel())
+        finals = rows.each(lambda x: at_budget(x).mean("seed", skipna=False).values.ravel())
         scores = np.concatenate(list(finals.values()))
         positive = scores[np.isfinite(scores) & (scores > 0)]
         if rows.first.sizes["samples"] < 2 or not positive.size or (scores < 0).any():
@@ -78,6 +79,8 @@ def samples(rows: Rows, eps: float | Sequence[float] | None) -> Table | None:
         f"Censored: the runs, out of {rows.seeds}, that end {short} ε. > means beyond {limit}."
     ]
     notes += withheld_notes(one for found in reached.values() for one in found)
+    if any(tuned_axes(x) and other_checkpoint(x) is not None for x in rows.methods.values()):
+        notes.append(f"The constants suit {_suited(rows)}.")
     return rows.table(columns, fill, caption, notes)
 
 
@@ -130,6 +133,13 @@ def _what_bends_a_fit(rows: Rows, start: float) -> list[str]:
         each = f"{time:,.6g} sample{'' if time == 1 else 's'}"
         notes.append(f"The window starts within 10 relaxation times ({each} each).")
     if "criterion" in rows.first.attrs:
-        end = "last checkpoint" if rows.x == "samples" else "budget"
-        notes.append(f"The constants suit the {end}, which can steepen the slope.")
+        notes.append(f"The constants suit {_suited(rows)}, which can steepen the slope.")
     return notes
+
+
+def _suited(rows: Rows) -> str:
+    """What the constants were chosen for."""
+    usual = "the last checkpoint" if rows.x == "samples" else "the budget"
+    tuned = [data for data in rows.methods.values() if tuned_axes(data)] or [rows.first]
+    ends = dict.fromkeys(map(other_checkpoint, tuned))
+    return " or ".join(usual if n is None else f"runs of {counted(n, 'sample')}" for n in ends)
