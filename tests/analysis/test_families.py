@@ -83,6 +83,13 @@ def test_an_instance_near_the_floor_withholds_only_the_percentiles_that_it_can_m
     assert found.unknown == 1 and "floor" in found.attrs["withheld"]
 
 
+def test_withheld_scores_are_not_counted_as_losses():
+    tuned = analysis.tune(family(), "gap")
+    assert rows_of(tuned)[0][1]["lower than psgd"] > 0
+    rows, _ = rows_of(tuned, select={"samples": SAMPLES[3]})
+    assert [(row["unknown"], row["lower than psgd"]) for row in rows] == [(SIZE, None)] * 2
+
+
 @pytest.mark.parametrize("one_constant", [False, True])
 def test_the_table_tunes_on_some_seeds_and_takes_percentiles_of_the_others(one_constant):
     result, scores = family(), {}

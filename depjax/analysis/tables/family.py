@@ -41,7 +41,9 @@ def family_table(
     if rival is not None:
         for label, values in rows.each(final).items():
             difference = paired(values, rival.finals[label])["estimate"]
-            wins[label] = (difference > 0 if rows.maximized else difference < 0).sum(family)
+            won = difference > 0 if rows.maximized else difference < 0
+            is_withheld = difference.isnull() & ~(abs(values) == np.inf).any("seed")
+            wins[label] = won.sum(family).where(~is_withheld.any(family))
 
     def fill(label: str, cell: Cell) -> list[list[object]]:
         lines = []
@@ -49,10 +51,11 @@ def family_table(
             found = at(each[label], cell)
             line: list[object] = [] if eps is None else [name]
             line += [_cell(found.sel(percentile=percent)) for percent in found["percentile"]]
-            line += [int(found[count]) if count in found else None for count in counts]
+            line += [int(found[kind]) if kind in found else None for kind in counts]
             if rival is not None:
                 is_compared = name == rows.measure and not rival.is_row(rows, label, cell)
-                line.append(int(at(wins[label], cell)) if is_compared else None)
+                count = float(at(wins[label], cell)) if is_compared else np.nan
+                line.append(None if np.isnan(count) else int(count))
             lines.append(line)
         return lines
 
