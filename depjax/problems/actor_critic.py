@@ -1,6 +1,8 @@
 """Average-reward actor-critic on a finite decision process."""
 
-from typing import Self
+import contextlib
+import copy
+from typing import Self, cast
 
 import equinox as eqx
 import jax
@@ -10,18 +12,22 @@ import scipy.special
 from jaxtyping import Array, ArrayLike
 
 from depjax.base import Axis, Law, Measure, Params, Stream, trees
+from depjax.base.axis import cells
 from depjax.base.checks import real
 from depjax.base.measures import Direction, Reading
-from depjax.base.protocols import StreamLike
+from depjax.base.protocols import StreamLike, StreamWithLaw
 from depjax.problems.benchmark import derive, has_built_in_loss, refuse_axes, with_fields
 from depjax.problems.decisions import Decisions, Move, as_process, recurrent_states
-from depjax.problems.laws import source_of
+from depjax.problems.laws import law_at, source_of
 from depjax.problems.problem import Problem
 from depjax.problems.rewards import best_reward, regularized_optimum
-from depjax.streams import Batched, Parallel
+from depjax.streams import Parallel
+from depjax.streams.sampling import offers
 
 MOST_MEASURED = 2048
 """The most states for which `AverageReward` is computed: a reading costs their cube."""
+_ROUNDING = 1e-14
+"""The share of a law up to which a state counts as never visited."""
 _NO_GRADIENT = (
     "the mean step of actor-critic is the gradient of no function, so there is no f; measure "
     "AverageReward, the distance to the solution, or GradientMapping"
@@ -75,12 +81,14 @@ class PolicyOptimization(Problem):
     stream: Decisions
     solution: dict[str, np.ndarray] | None
     _is_recurrent: np.ndarray
+    _elsewhere: tuple[Decisions, ...] | None
+    """Set by `under` for another stream: it holds that stream's process, if there is just one."""
 
     def __init__(self, transitions: ArrayLike, rewards: ArrayLike, l2: float | Axis = 0.0) -> None:
         table, self.rewards = as_process(transitions, rewards)
         self.l2 = real("l2", l2, at_least=0)
         self._is_recurrent = recurrent_states(table, self.rewards)
-        self.stream = Decisions(table)
+        self.stream, self._elsewhere = Decisions(table), None
         logits, values = np.zeros_like(self.rewards), np.zeros(len(table))
         super().__init__(init={"gain": 0.0, "logits": logits, "values": values})
         self.solution = derive(
@@ -112,11 +120,37 @@ class PolicyOptimization(Problem):
         return super().mean_loss(law, params)
 
     def under(self, stream: Stream) -> Self:
-        """The problem, which knows its `solution` only under its own stream."""
+        """The problem in the stream's environment. It knows its `solution` only in its own."""
         refuse_axes(self, stream)
-        if has_built_in_loss(self) and _draws_from(stream, self.stream):
-            return self
-        return with_fields(self, {"solution": None})
+        sources = _sources(stream)
+        is_own = _are_all(sources, self.stream)
+        if is_own and self._elsewhere is None:
+            return self if has_built_in_loss(self) else with_fields(self, {"solution": None})
+        visited, solution = np.any([self._visited(one) for one in sources], axis=0), None
+        if is_own and has_built_in_loss(self):
+            table = np.zeros((*self.rewards.shape, len(self.rewards)))
+            table[self.stream.moves] = self.stream.chances
+            solution = regularized_optimum(table, self.rewards, visited, self.l2)
+        is_single = self._fits(sources[0]) and _are_all(sources, sources[0])
+        elsewhere = None if is_own else (sources[0],) if is_single else ()
+        return with_fields(
+            self, {"solution": solution, "_is_recurrent": visited, "_elsewhere": elsewhere}
+        )
+
+    def _fits(self, source: StreamLike) -> bool:
+        return isinstance(source, Decisions) and source.shape == self.rewards.shape
+
+    def _visited(self, source: StreamLike) -> np.ndarray:
+        """The states that a long run of one agent visits: the problem's own, if no law tells."""
+        if self._fits(source):
+            return cast(Decisions, source).visited()
+        law = None
+        if offers(source, "law"):
+            with contextlib.suppress(ValueError):  # a measure that reads the law gives the cause
+                law = law_at(cast(StreamWithLaw, source).law, self.init)
+        if law is None:
+            return self.stream.visited()
+        return np.isin(np.arange(len(self.rewards)), law.arrays[0][law.weights > _ROUNDING])
 
     def check_solvable(self) -> None:
         """Refuse a theory of the solution if `l2` is 0."""
@@ -142,8 +176,20 @@ class PolicyOptimization(Problem):
         return self.policy({"logits": logits.reshape(*vectors.shape[:-1], *self.rewards.shape)})
 
     def best_reward(self) -> float:
-        """The largest average reward of any policy. It does not depend on `l2`."""
-        return best_reward(self.stream, self.rewards)
+        """The largest average reward of any policy. It does not depend on `l2`.
+
+        For the environment of another stream, call `problem.under(stream).best_reward()`.
+
+        Raises:
+            ValueError: Under a stream that is not the moves of one decision process.
+        """
+        if self._elsewhere == ():
+            raise ValueError(
+                "the best reward is known only for one decision process, and this stream is of "
+                "another kind, or its agents act in different ones. For such agents, the mean of "
+                "problem.under(one).best_reward() over their streams is an upper bound"
+            )
+        return best_reward(self._elsewhere[0] if self._elsewhere else self.stream, self.rewards)
 
 
 class AverageReward(Measure):
@@ -154,6 +200,10 @@ class AverageReward(Measure):
     where d_θ is the stationary law of the states under the policy. J does not include the penalty
     `l2`. A reading takes n³ operations for n states, and n may be up to 2,048.
 
+    J is the mean of r under the stream's law, so the policy is scored in the environment that the
+    run acts in. Under `Parallel` it is the mean over the agents. With None for the law, the
+    environment is the problem's own.
+
     Examples:
         >>> import depjax as dj
         >>> stay_or_switch = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]
@@ -161,6 +211,9 @@ class AverageReward(Measure):
         >>> float(dj.problems.AverageReward()(problem, None, problem.init))
         0.25
     """
+
+    _stays_home: bool = eqx.field(default=False, init=False, static=True)
+    """Whether every stream of the sweep draws from the problem's own process."""
 
     @property
     def description(self) -> str:
@@ -172,14 +225,26 @@ class AverageReward(Measure):
         """More is better."""
         return "maximize"
 
+    def prepare(self, problem: Problem, stream: Stream) -> Self:
+        """Read the problem's own tables where they are the stream's, even inside `Reference`."""
+        stays_home = all(
+            isinstance(task, PolicyOptimization) and _are_all(_sources(one), task.stream)
+            for task, one in cells((problem, stream))
+        )
+        prepared = copy.copy(self)
+        object.__setattr__(prepared, "_stays_home", stays_home)
+        return prepared
+
     def check(self, problem: Problem) -> None:
         """Refuse a problem that has no policy, or too many states."""
         _with_policy(problem)
 
     def __call__(self, problem: Problem, law: Law, params: Params) -> Array:
         task = _with_policy(problem)
-        (here, action, _), weights = task.stream.law(params)
-        return jnp.sum(weights * task.rewards[here, action])
+        (here, action, _), weights = (task.stream.law if law is None or self._stays_home else law)(
+            params
+        )
+        return jnp.sum(weights * jnp.asarray(task.rewards)[here, action])
 
     def certify(self, problem: Problem, law: Law, params: Params) -> Reading:
         """The reward. It is in doubt if rounding has cut the policy's chain in two."""
@@ -195,13 +260,19 @@ class AverageReward(Measure):
         )
 
 
-def _draws_from(stream: StreamLike, process: Decisions) -> bool:
-    """Whether every sample of the stream, of each batch and each agent, is a move of `process`."""
-    if isinstance(stream, Parallel):
-        return all(_draws_from(one, process) for one in stream.streams)
-    if isinstance(stream, Batched):
-        return _draws_from(stream.stream, process)
-    return bool(eqx.tree_equal(source_of(stream), process))
+def _sources(stream: StreamLike) -> list[StreamLike]:
+    """The stream inside any wrappers, or that of each agent, whether or not they are pooled."""
+    source = source_of(stream)
+    agents = getattr(source, "agents", None)
+    if not isinstance(agents, Parallel):
+        return [source]
+    with jax.ensure_compile_time_eval():
+        return [source_of(one) for group in agents.groups for one in group.distinct()]
+
+
+def _are_all(sources: list[StreamLike], process: StreamLike) -> bool:
+    with jax.ensure_compile_time_eval():
+        return all(bool(eqx.tree_equal(one, process)) for one in sources)
 
 
 def _with_policy(problem: Problem) -> PolicyOptimization:

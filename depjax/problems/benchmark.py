@@ -16,11 +16,14 @@ from depjax.base.axis import find_axes, lift
 from depjax.base.checks import real
 from depjax.problems.laws import Table, fixed_law, has_rows_like, is_unbounded, same_law
 from depjax.problems.problem import Problem
+from depjax.prox import Ball
 from depjax.streams.finite.labels import Labels, Value, in_order, labels_of
 
 Constants = dict[str, PyTree]
 """Values for the fields of a problem that depend on the law, by the fields' names."""
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
+WELL_INSIDE = 0.9
+"""The share of a default radius up to which another law's solution leaves that radius as it is."""
 
 
 class Benchmark(Problem):
@@ -43,6 +46,8 @@ class Benchmark(Problem):
     _law: Table | None = eqx.field(default=None, kw_only=True)
     _stated_solution: PyTree = eqx.field(default=None, kw_only=True)
     """The solution as it was built, by which a measure notices one that was typed for that law."""
+    _has_default_radius: bool = eqx.field(default=False, kw_only=True, static=True)
+    """Whether the set is a ball that the problem chose, and so must hold any law's solution."""
 
     _lowest: ClassVar[float | None] = None
     """A lower bound on φ under every law."""
@@ -62,6 +67,26 @@ class Benchmark(Problem):
         states = getattr(self, "states", ())
         return has_rows_like(law, states if isinstance(states, tuple) else (states,))
 
+    def _radius_under(self, law: Table | None) -> float:
+        """The default radius under a law, or under an unknown one."""
+        raise NotImplementedError
+
+    def _outgrown(self) -> Constants:
+        """What is left of the constants that were bounds over a ball of another size."""
+        return {"gradient_bound": math.inf}
+
+    def _with_ball_for(self, law: Table | None) -> Self:
+        """The problem with its default ball fitted to a law. A set that the user chose stays."""
+        ball = self.regularizer
+        if not self._has_default_radius or type(ball) is not Ball:
+            return self
+        radius, present = self._radius_under(law), float(ball.radius)
+        if math.isclose(radius, present) or not math.isclose(
+            present, self._radius_under(self._law)
+        ):
+            return self
+        return with_fields(self, self._outgrown() | {"regularizer": Ball(radius)})
+
     def _build_for(self, law: Table | None, constants: Constants) -> None:
         """End a constructor: store the constants of the problem's own law."""
         for name, value in constants.items():
@@ -78,16 +103,20 @@ class Benchmark(Problem):
         law = fixed_law(self, stream)
         if same_law(law, self._law):
             return self
-        if not has_built_in_loss(self):
-            return with_fields(self, {"solution": None, "minimum": None, "_law": None})
-        if law is None or not self._accepts(law):
-            return with_fields(self, self._unknown() | {"_law": None})
-        constants = self._constants(law)
+        is_built_in = has_built_in_loss(self)
+        if law is not None and (is_built_in or self._has_default_radius) and not self._accepts(law):
+            law = None
+        fitted = self._with_ball_for(law)
+        if not is_built_in:
+            return with_fields(fitted, {"solution": None, "minimum": None, "_law": None})
+        if law is None:
+            return with_fields(fitted, fitted._unknown() | {"_law": None})
+        constants = fitted._constants(law)
         if not constants["smoothness"]:  # f is flat, and a smoothness must be positive
             constants["smoothness"] = self.smoothness
         if is_unbounded(stream):
             constants |= {"gradient_bound": math.inf, "gradient_lipschitz": math.inf}
-        return with_fields(self, constants | {"_law": law})
+        return with_fields(fitted, constants | {"_law": law})
 
 
 def has_built_in_loss(problem: Problem) -> bool:

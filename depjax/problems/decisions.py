@@ -81,6 +81,11 @@ class Decisions(BlockStream):
             odds = np.asarray(self.odds(params))
         return MarkovChain(csr_array((odds, (here, there)), (n, n)))
 
+    def visited(self) -> np.ndarray:
+        """A mask of the states that a long run visits, under any softmax policy."""
+        (here, _, there), n = self.moves, self.shape[0]
+        return closed_classes(csr_array((self.chances, (here, there)), (n, n))) >= 0
+
     def _logits(self, params: Params) -> Array:
         logits = params.get("logits") if isinstance(params, dict) else None
         if logits is None or jnp.shape(logits) != self.shape:

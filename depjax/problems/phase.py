@@ -1,5 +1,6 @@
 """Recovering a real signal from the squares of its linear measurements."""
 
+import math
 from typing import cast
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from depjax.base import Axis
 from depjax.base.checks import real
 from depjax.problems.algebra import second_moment, top_eigenvalue
 from depjax.problems.benchmark import (
+    WELL_INSIDE,
     Benchmark,
     Constants,
     all_or_none,
@@ -45,7 +47,8 @@ class PhaseRetrieval(Benchmark):
         vectors: The sensing vectors a, one a row.
         intensities: The measurements y.
         radius: R. The default is 1.5 times √(p·E y / E‖a‖²), which estimates the signal's norm
-            when the vectors are isotropic in p dimensions.
+            when the vectors are isotropic in p dimensions. The default grows if a stream's law
+            gives an estimate that needs it.
         weights: A probability for each of the rows, by default uniform. The `solution` and
             other constants refer to this law, until a sweep replaces it by its stream's law.
 
@@ -73,11 +76,11 @@ class PhaseRetrieval(Benchmark):
         intensities = beside("intensities", intensities, vectors)
         a = as_design("vectors", vectors, "rows", "dimension")
         y = as_data("intensities", intensities, len(a))
-        law, lengths = as_weights(weights, len(a)), np.linalg.norm(a, axis=1)
+        law, self._has_default_radius = as_weights(weights, len(a)), radius is None
         if radius is None:
             if law @ y <= 0:
                 raise ValueError("the mean of intensities is not positive; give the radius")
-            radius = 1.5 * np.sqrt(a.shape[1] * (law @ y) / (law @ lengths**2))
+            radius = 1.5 * _signal_norm(Table((a, y), law))
         radius = real("radius", radius, above=0)
         direction = unit_rows(np.random.default_rng(1), a.shape[1])
         Problem.__init__(
@@ -86,6 +89,16 @@ class PhaseRetrieval(Benchmark):
         self.states = (a, y)
         table = Table(self.states, law)
         self._build_for(table, self._constants(table))
+
+    def _radius_under(self, law: Table | None) -> float:
+        own = 3 * float(np.linalg.norm(self.init))
+        if law is None:  # the loss is smooth only on a bounded set, so the present ball stays
+            return float(cast(Ball, self.regularizer).radius)
+        length = _signal_norm(law)
+        return own if length <= WELL_INSIDE * own else 1.5 * length
+
+    def _outgrown(self) -> Constants:
+        return {"gradient_bound": math.inf, "gradient_lipschitz": math.inf, "smoothness": None}
 
     def _constants(self, law: Table) -> Constants:
         a, y = (np.asarray(x, float) for x in law.columns)
@@ -122,6 +135,13 @@ class PhaseRetrieval(Benchmark):
     def loss(self, params: Array, sample: tuple[Array, Array]) -> Array:
         vector, intensity = sample
         return jnp.square(jnp.square(jnp.sum(vector * params)) - intensity) / 4
+
+
+def _signal_norm(law: Table) -> float:
+    """√(p·E y / E‖a‖²), or 0 where the measurements show no signal."""
+    a, y = (np.asarray(x, float) for x in law.columns)
+    power, spread = law.weights @ y, law.weights @ np.linalg.norm(a, axis=1) ** 2
+    return float(np.sqrt(a.shape[1] * power / spread)) if power > 0 and spread > 0 else 0.0
 
 
 def _generate(rows: int = 64, dimension: int = 8) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

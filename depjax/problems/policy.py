@@ -17,6 +17,7 @@ from depjax.base.checks import integer, real, require
 from depjax.problems import episodes
 from depjax.problems.bellman import MeanStep
 from depjax.problems.benchmark import (
+    WELL_INSIDE,
     Benchmark,
     Constants,
     all_or_none,
@@ -70,8 +71,9 @@ class PolicyEvaluation(Benchmark):
         features: ψ(s), one row for each state.
         discount: γ in [0, 1), or up to 1 for an episodic task.
         radius: The ball's radius; by default twice the norm of the fixed point or of `init`,
-            whichever is longer, or 1 if that is 0. With `inf` there is no constraint, and a step
-            of TD is affine.
+            whichever is longer, or 1 if that is 0. The default grows if a stream's law needs it,
+            and is `inf` under a stream without a fixed law. With `inf` there is no constraint, and
+            a step of TD is affine.
         terminal: The states at which an episode ends when it reaches them: an index, a label, a
             list of either, or a mask with a 0 or a 1 for every state. Their value is 0. Such a
             state's row of P says where the next episode starts, and if the state is absorbing,
@@ -143,6 +145,7 @@ class PolicyEvaluation(Benchmark):
         radius = None if radius is None else real("radius", radius, above=0, infinite=True)
         dimension = self.features.shape[1]
         init = np.zeros(dimension) if init is None else as_data("init", init, dimension)
+        self._has_default_radius = radius is None
         if radius is None:
             step = self._mean_step(self.stream._table())
             radius = derive(lambda gamma: _default_radius(step, gamma, init), self.discount)
@@ -154,6 +157,14 @@ class PolicyEvaluation(Benchmark):
             x.dtype.kind in "iu" and x.min() >= 0 and x.max() < len(self.features)
             for x in law.arrays
         )
+
+    def _radius_under(self, law: Table | None) -> float:
+        if law is None:  # no ball is known to hold the fixed point
+            return math.inf
+        own = _default_radius(self._mean_step(self.stream._table()), self.discount, self.init)
+        point = self._mean_step(law).equations(self.discount).solve()
+        length = 0.0 if point is None else float(np.linalg.norm(point))
+        return own if length <= WELL_INSIDE * own else 2 * length
 
     def _mean_step(self, law: Table) -> MeanStep:
         moves, n = law.arrays, len(self.features)
