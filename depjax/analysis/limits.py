@@ -22,7 +22,7 @@ from depjax.methods import Gradient
 from depjax.optim import sgd
 from depjax.problems import Problem
 from depjax.theory.field import flat
-from depjax.theory.limit import measure_at_limit
+from depjax.theory.limit import read_at_limit
 from depjax.theory.prediction import source_of
 
 Setup = tuple[Problem | Axis, Stream | Axis, Mapping[str, MeasureLike]]
@@ -41,6 +41,7 @@ def statistical_limit(
 
     The limit is the measure's mean at the least error that is possible after `counts` samples. In a
     setting that has no limit, the numbers are NaN, and the attribute `notes` gives the reason.
+    `has_slope` says where the measure is not stationary at θ*, so that a ratio would mean nothing.
     """
     _check_form(setup)
     if (cost := cost_name(data)) != "samples":
@@ -68,14 +69,15 @@ def statistical_limit(
     shape = tuple(map(len, coords.values()))
     predictions = np.empty(shape, object)
     optima, limits = np.full(shape, np.nan), np.full((*shape, len(counts)), np.nan)
-    failures = []
+    has_slope, failures = np.zeros(limits.shape, bool), []
     for place, setting, (problem, stream, one) in _settings(parts, coords):
         try:
             problem = problem.under(stream)
             predictions[place] = prediction = theory.predict(problem, stream)
             law = getattr(source_of(stream), "law", _no_law)
             core = as_rule(one).prepare(problem, stream).core
-            optima[place], limits[place] = measure_at_limit(prediction, problem, law, core, counts)
+            found = read_at_limit(prediction, problem, law, core, counts)
+            optima[place], limits[place], has_slope[place] = found
         except ValueError as error:
             failures.append(f"at {setting_text(setting)}: {error}" if axes else str(error))
             if len(failures) == optima.size:
@@ -85,6 +87,7 @@ def statistical_limit(
         "prediction": (list(axes), predictions),
         "at_solution": (list(axes), optima),
         "limit": ([*axes, "samples"], limits),
+        "has_slope": ([*axes, "samples"], has_slope),
     }
     return xr.Dataset(variables, coords | {"samples": list(counts)}, {"notes": notes})
 

@@ -268,7 +268,7 @@ def _limit(rows: Rows, results: Results, setup: limits.Setup, trust: bool) -> Ta
     # At the limit, an error lies above its value at θ*, and a reward lies below it.
     sizes = {"minimize": room, "maximize": -room, None: abs(room)}
     size = sizes[direction(rows.first[rows.measure])]
-    room = room.where(size > 1e-13 * abs(optimum))
+    room = room.where((size > 1e-13 * abs(optimum)) & ~found["has_slope"])
 
     def ratio_to_limit(values: xr.DataArray) -> xr.Dataset:
         ends = final(values)
@@ -278,9 +278,15 @@ def _limit(rows: Rows, results: Results, setup: limits.Setup, trust: bool) -> Ta
 
     ratios = rows.each(ratio_to_limit)
     notes = ["At 1, no method that sees only the stream's gradients does better on a long run."]
-    if (abs(optimum) > 1e-4 * size).any():
+    if ((abs(optimum) > 1e-4 * size) & ~found["has_slope"]).any():
         gap = "shortfall from" if (room < 0).any() else "excess over"
         notes.append(f"The ratio is of the {gap} the value at θ*.")
+    if found["has_slope"].any():
+        notes.append(
+            f"A ratio is withheld where {rows.measure} has a slope at θ*: its noise and bias are "
+            "then of first order, and swamp the limit's second-order term. Use a measure that is "
+            "least at θ*, such as Distance."
+        )
     notes += withheld_notes(ratios.values())
     notes += found.attrs["notes"]
 
