@@ -34,3 +34,15 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def is_short_of_maps() -> bool:
+    """Whether the process has used half of the memory maps that Linux allows it.
+
+    Each compiled program takes a hundred or more, and XLA aborts the process when none are left.
+    """
+    try:
+        limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+        return 2 * Path("/proc/self/maps").read_bytes().count(b"\n") > limit
+    except OSError:  # other systems set no such limit
+        return False

@@ -16,7 +16,7 @@ from jaxtyping import Array
 
 from depjax.base import compiler, trees
 from depjax.base.checksums import digest
-from depjax.base.resources import collector_paused
+from depjax.base.resources import collector_paused, is_short_of_maps
 from depjax.base.tracing import equations, size_in_bytes, widest, work
 from depjax.loop.rounding import judging, keeping_remainders
 from depjax.streams import sampling
@@ -44,8 +44,8 @@ READ_BYTES = 2**18
 """The widest array of the measures, over the cells that are measured side by side."""
 PAGE_BYTES, PAGE_CHUNKS = 2**19, 2**10
 """A block draws its noise a page at a time. A page has at most so many bytes and chunks."""
-MAX_COMPILED = 1024
-"""How many compiled calls a process keeps."""
+MAX_COMPILED, FEW_COMPILED = 1024, 48
+"""How many compiled calls a process keeps: at most, and when it is short of memory maps."""
 
 Options = compiler.Options
 
@@ -333,9 +333,10 @@ def _compile_once(
 
     with _lock:
         if key not in _compiled or (_compiled[key].done() and _compiled[key].exception()):
+            is_short = len(_compiled) >= FEW_COMPILED and is_short_of_maps()
+            while len(_compiled) >= (FEW_COMPILED if is_short else MAX_COMPILED):
+                _compiled.popitem(last=False)
             with settings.applied():
                 _compiled[key] = _compilers.submit(compile_lowered, lower())
         _compiled.move_to_end(key)
-        if len(_compiled) > MAX_COMPILED:
-            _compiled.popitem(last=False)
         return _compiled[key]
