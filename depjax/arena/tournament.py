@@ -25,7 +25,7 @@ from depjax.base.checks import warn
 from depjax.base.checksums import digest
 from depjax.base.conversions import in_precision
 from depjax.base.measures import as_rule
-from depjax.theory.limit import measure_at_limit
+from depjax.theory.limit import read_at_limit
 from depjax.theory.prediction import source_of
 
 LEAST_TRIALS = 3
@@ -164,7 +164,7 @@ def _limit(instance: Instance) -> float | None:
         try:
             prediction = theory.predict(problem, instance.stream)
             core = rule.prepare(problem, instance.stream).core
-            floor, (limit,) = measure_at_limit(prediction, problem, law, core, [instance.samples])
+            floor, (limit,), _ = read_at_limit(prediction, problem, law, core, [instance.samples])
         except (ValueError, DepjaxWarning):
             return None
     return float(limit) if np.isfinite(limit) and abs(floor) < limit / 100 else None

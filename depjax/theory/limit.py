@@ -31,14 +31,6 @@ class AtLimit(NamedTuple):
     differs from that at θ* by noise and bias that the mean at the limit says nothing about."""
 
 
-def measure_at_limit(
-    prediction: Prediction, problem: Problem, law: Law, measure: Measure, counts: Sequence[int]
-) -> tuple[float, np.ndarray]:
-    """The measure at θ*, and its mean at the limit after each number of samples."""
-    found = read_at_limit(prediction, problem, law, measure, counts)
-    return found.at_solution, found.means
-
-
 def read_at_limit(
     prediction: Prediction, problem: Problem, law: Law, measure: Measure, counts: Sequence[int]
 ) -> AtLimit:
