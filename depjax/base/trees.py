@@ -5,6 +5,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import JaxprEqn
 from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base.tracing import cached
@@ -41,13 +42,25 @@ def add_exactly(total: Array, error: Array, term: ArrayLike) -> tuple[Array, Arr
     return new, (new - total) - added
 
 
-def as_addition(start: Array, change: Array, end: Array) -> Array:
-    """`end`, computed as `start + change` in each entry where that is the same number.
+@cached()
+def standing_for(value: Array, exact: Array) -> Array:
+    """`value`, marked in the trace as a stand-in for `exact`, which lies within rounding of it.
 
     A sweep keeps what rounding takes from a small step only if the new point adds to the old one.
+    A point that must be computed in another way, so as to lie in a set, can stand for such a sum.
     """
-    added = start + change
-    return jnp.where(added == end, added, end)
+    return _stand_in(value, exact)
+
+
+@jax.jit
+def _stand_in(value: Array, exact: Array) -> Array:
+    return jax.lax.select(True, value, exact)  # an unused argument would be pruned from the trace
+
+
+def is_stand_in(equation: JaxprEqn) -> bool:
+    """Whether a traced operation is `standing_for`."""
+    is_named = equation.primitive.name == "jit" and equation.params["name"] == "_stand_in"
+    return is_named and (len(equation.invars), len(equation.outvars)) == (2, 1)
 
 
 def rounded(product: Array) -> Array:

@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from depjax.base import trees
+from depjax.base.iterated import on_vectors, with_exact_move
 
 LARGEST_STEP = 1e18
 """Steps are capped here, so that the product of two fits in float32."""
@@ -73,12 +74,13 @@ def by_splitting(
     start = narrow.astype(jnp.promote_types(narrow.dtype, jnp.float32))
     sizes = jnp.clip(ravel_pytree(steps)[0].astype(start.dtype), 0, LARGEST_STEP)
     eps, norm = float(jnp.finfo(narrow.dtype).eps), jnp.linalg.norm
+    flat = [on_vectors(prox, unravel) for prox in proxes]
 
     def advance(last: _Round) -> _Round:
         step = last.step
         shifted = last.point[None] + step * last.slopes
-        calls = zip(proxes, shifted.astype(narrow.dtype), strict=True)
-        results = jnp.stack([ravel_pytree(prox(unravel(row), step))[0] for prox, row in calls])
+        calls = zip(flat, shifted.astype(narrow.dtype), strict=True)
+        results = jnp.stack([prox(row, step) for prox, row in calls])
         results = results.astype(start.dtype)
         gaps = last.point[None] - results
         slopes = last.slopes + gaps / step
@@ -115,8 +117,8 @@ def by_splitting(
     first = _Round(jnp.int32(0), start, zeros, zeros, step, residuals, jnp.int32(3), error)
     last = jax.lax.while_loop(is_unfinished, advance, first)
     result = jnp.where(last.error <= _LEAST_ACCURACY, last.results[-1], jnp.nan)
-    result = result.astype(narrow.dtype)
-    return unravel(trees.as_addition(narrow, result - narrow, result))
+    terms = list(zip(flat, last.slopes, strict=True))
+    return unravel(with_exact_move(result.astype(narrow.dtype), narrow, sizes, terms, step))
 
 
 def _rebalanced(last: _Round) -> _Round:

@@ -25,7 +25,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, ArrayLike
 
 from depjax.base.tracing import bind
-from depjax.base.trees import rounded
+from depjax.base.trees import is_stand_in, rounded
 from depjax.loop import routes
 from depjax.loop.routes import Place, Plan
 
@@ -137,15 +137,12 @@ def _evaluate(
         if side is None:
             derived = any(x.is_derived or not (x.remainder is None or x.is_due) for x in operands)
             results = [_Number(x, is_derived=derived) for x in _plain(equation, operands)]
+        elif (replaced := routes.replacement(equation, makers)) and side == routes.REPLACED:
+            results = [_replacing(equation, operands, read(replaced))]
         elif name == "cond":
             results = _branch(equation, operands, plan, place)
         elif name in routes.CALLS:
             results = _evaluate(routes.bodies(equation)[0], operands, plan, (*place, 0))
-        elif (replaced := routes.replacement(equation, makers)) and side == routes.REPLACED:
-            [value], target = _plain(equation, operands), read(replaced)
-            results = [
-                _Number(value, target.rest() + (target.value - value), False, target.verdict)
-            ]
         elif name in routes.SUMS:
             results = [_sum(equation, operands, side)]
         elif name in routes.SCALINGS:
@@ -160,6 +157,14 @@ def _evaluate(
 
 def _plain(equation: JaxprEqn, operands: Sequence[_Number]) -> list[Array]:
     return bind(equation, equation.params, [x.value for x in operands])
+
+
+def _replacing(equation: JaxprEqn, operands: list[_Number], target: _Number) -> _Number:
+    """A value that stands for `target`. A stand-in's error repeats, so any error is a loss."""
+    [value], verdict = _plain(equation, operands), target.verdict
+    if is_stand_in(equation):
+        verdict = jnp.maximum(verdict, jnp.where(jnp.any(value != target.value), LOSING, IDLE))
+    return _Number(value, target.rest() + (target.value - value), False, verdict)
 
 
 def _branch(equation: JaxprEqn, operands: list[_Number], plan: Plan, place: Place) -> list[_Number]:

@@ -11,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
+from depjax.base import trees
+
 Place = tuple[int, ...]
 """An operation's position, after those of the calls and the branches that it lies in."""
 Plan = dict[Place, int]
 """The operations on a route, each with the operand through which the route enters."""
 
 REPLACED = -1
-"""In place of an operand, for a sum x + (y − x) whose route comes from y."""
+"""In place of an operand, for a value whose route comes from the y that it stands for."""
 
 SUMS = {"add", "add_any", "sub"}
 SCALINGS = {"mul", "div"}
@@ -105,7 +107,12 @@ def near_one(
 
 
 def replacement(equation: JaxprEqn, makers: dict[Var, JaxprEqn]) -> Var | None:
-    """The y of a sum x + (y − x), which is how `optax.apply_updates` takes a projected step."""
+    """The y that a value stands for: that of `trees.standing_for`, or of a sum x + (y − x).
+
+    The sum is how `optax.apply_updates` takes a projected step.
+    """
+    if trees.is_stand_in(equation) and isinstance(equation.invars[1], Var):
+        return equation.invars[1]
     if equation.primitive.name != "add" or (change := _maker(equation.invars[1], makers)) is None:
         return None
     if change.primitive.name not in ("add", "sub") or isinstance(change.invars[0], Literal):
@@ -133,13 +140,13 @@ def _walk(jaxpr: Jaxpr, inputs: Sequence[Reach], scope: Place) -> list[Reach]:
         sources = frozenset[int]().union(*(operand.sources for operand in operands))
         if not any(operand.routes for operand in operands) or equation in compensated:
             results = [Reach(sources)] * len(equation.outvars)
-        elif bodies(equation):
-            results = [Reach(sources, routes) for routes in _inside(equation, operands, place)]
         elif (target := replacement(equation, makers)) is not None and read(target).routes:
             routes = {
                 i: _entered(route, place, REPLACED) for i, route in read(target).routes.items()
             }
             results = [Reach(sources, routes)]
+        elif bodies(equation):
+            results = [Reach(sources, routes) for routes in _inside(equation, operands, place)]
         else:
             routes = _through(equation, operands, place, makers)
             results = [Reach(sources, routes)] * len(equation.outvars)

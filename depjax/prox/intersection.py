@@ -6,11 +6,13 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from depjax.base import Axis, Params, Set, trees
 from depjax.base.axis import lift
 from depjax.base.checks import integer, is_abstract, real
+from depjax.base.iterated import on_vectors, with_exact_move
 from depjax.base.protocols import RegularizerLike
 from depjax.prox.compiling import compiled_once
 from depjax.prox.products import as_set
@@ -78,7 +80,8 @@ class Intersection(Set):
 
     def weighted_prox(self, x: Params, steps: Params) -> Params:
         """One loop over all the sets' projections, and then `project` to meet them all."""
-        return self.project(split(self.sets, x, steps))
+        near = split(self.sets, x, steps)
+        return jax.tree.map(trees.standing_for, self.project(near), near)
 
     def contains(self, x: Params) -> Array:
         """Whether x is as near to every set as `project` promises."""
@@ -139,16 +142,23 @@ def _every_round(intersection: Intersection, x: Params) -> PyTree:
     ).point
 
 
+@compiled_once
+def _result(intersection: Intersection, x: Params, last: _Round) -> PyTree:
+    """The last point. The corrections sum to its move from x, and each is normal to its set."""
+    start, unravel = ravel_pytree(x)
+    terms = [
+        (on_vectors(part.prox, unravel), ravel_pytree(correction)[0])
+        for part, correction in zip(intersection.sets, last.corrections, strict=True)
+    ]
+    return unravel(with_exact_move(ravel_pytree(last.point)[0], start, 1.0, terms, 1.0))
+
+
 @eqx.filter_custom_jvp
 def _dykstra(intersection: Intersection, x: Params) -> tuple[PyTree, Array]:
     # The first round is outside the compiled loop, where a set can still raise its own errors.
     first = _first_round(intersection, x)
     last = _until_settled(intersection, x, first)
-    # Where one round was enough, the later ones have added only their rounding errors.
-    later = trees.add_scaled(last.point, -1, first.point)
-    was_enough = trees.norm(later) <= _rounding(last.point, last.point)
-    settled = jax.tree.map(trees.as_addition, first.point, later, last.point)
-    return trees.where(was_enough, first.point, settled), last.residual
+    return _result(intersection, x, last), last.residual
 
 
 @_dykstra.def_jvp

@@ -45,7 +45,7 @@ class PSDCone(Set):
     def project(self, x: Params) -> Params:
         """Symmetrise, and set the negative eigenvalues to 0."""
         matrices, restore = _matrices(self, x, square=True)
-        symmetric = [trees.as_addition(m, m.T / 2 - m / 2, _symmetric(m)) for m in matrices]
+        symmetric = [trees.standing_for(_symmetric(m), m + (m.T / 2 - m / 2)) for m in matrices]
         return restore(list(map(_positive_part, symmetric)))
 
     def weighted_prox(self, x: Params, steps: Params) -> Params:

@@ -1,6 +1,7 @@
 """Whole sweeps in float32 go where they go in float64, however little of each step is left."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -54,6 +55,19 @@ def test_a_long_step_that_the_regularizer_takes_back_hides_no_stall(name):
 TURN = np.linalg.qr(RNG.normal(size=(3, 3)))[0]
 NUDGE = np.array([[0.1, -0.2, 0.05], [-0.2, 0.0, 0.1], [0.05, 0.1, -0.1]])
 WIDE_BOX = dj.Box(-200.0, 200.0)
+
+
+class OwnSet:
+    """The nonnegative part of a ball."""
+
+    def __init__(self, radius):
+        self.radius = radius
+
+    def project(self, x):
+        positive = jnp.maximum(x, 0)
+        return positive * jnp.minimum(1, self.radius / jnp.linalg.norm(positive))
+
+
 # For each regularizer, the method, the start's eigenvalues, and what the target adds to them.
 FACTORED_OR_ITERATED = {
     "inside a cone": (PSDCone(), PLAIN, [150, 100, 50], 0),
@@ -69,6 +83,9 @@ FACTORED_OR_ITERATED = {
         [100, 100, 50],
         [4, 4, 2],
     ),
+    "on a cone, with Adam": (PSDCone(), ADAM, [150, 100, 0], [0, 0, -3]),
+    "on a nuclear ball, with Adam": (NuclearBall(250.0), ADAM, [150, 100, 0], [3, 3, 1]),
+    "nuclear norm, with Adam": (NuclearNorm(3.0), ADAM, [150, 100, 0], [3, 3, 1]),
     "a group, with Adam": (GroupLasso(6.0), ADAM, [100, 100, 50], [4, 4, 2]),
 }
 
@@ -79,6 +96,27 @@ def test_a_prox_that_factors_a_matrix_or_iterates_keeps_small_steps(name):
     regularizer, method, spectrum, push = FACTORED_OR_ITERATED[name]
     start, target = TURN * spectrum @ TURN.T, TURN * np.add(spectrum, push) @ TURN.T + NUDGE
     assert error_in_spacings(method, regularizer, target[None], 30_000, start) < 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [PLAIN, ADAM], ids=["sgd", "adam"])
+def test_two_sets_that_bind_at_once_keep_small_steps(method):
+    both = Intersection([REGULARIZERS["ball"], REGULARIZERS["box"]])
+    target = START + np.r_[np.full(20, 4.0), np.full(20, 2.0)] + np.cos(np.arange(40)) / 5
+    assert error_in_spacings(method, both, target[None], 30_000) < 10
+
+
+@pytest.mark.slow
+def test_adam_on_a_users_set_keeps_small_steps_and_never_leaves_the_set():
+    start = np.r_[START[:20], np.zeros(20)]
+    target = start + np.r_[np.full(20, 3.0), np.full(20, -1.0)] + np.cos(np.arange(40)) / 5
+    own = OwnSet(np.linalg.norm(start))
+    assert error_in_spacings(ADAM, own, target[None], 30_000, start) < 10
+
+    problem = dj.Problem(lambda w, x: ((w - x) ** 2).sum() / 2, start, own)
+    measures = {"w": dj.theory.Parameters()}
+    result = dj.sweep(problem, dj.IID(target[None]), {"a": ADAM}, measures, seeds=1, samples=3000)
+    assert result["a"]["w"].min() == 0
 
 
 METHODS = {
