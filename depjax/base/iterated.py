@@ -12,14 +12,14 @@ This map leaves every subgradient at the point as it is, and brings any other g 
 then remains of the error lies across the constraint, where the next prox removes it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, ArrayLike
 
 from depjax.base import trees
+from depjax.base.trees import FlatProx
 
 _REACHES = (1e-5, 3e-4, 1e-2)
 """T·‖g‖ in each round, as a share of ‖point‖. The short ones tell a near face from one that binds.
@@ -27,15 +27,6 @@ Beside a move that is longer than the last, rounding does not matter."""
 _MOST_SPACINGS = 3000
 """How far the exact answer may lie from the point, in rounding errors of the point's norm. Without
 a limit, the huge step of an entry that has had no gradient would magnify the error left in g."""
-
-FlatProx = Callable[[Array, Array], Array]
-
-
-def on_vectors(
-    prox: Callable[[PyTree, Array], PyTree], unravel: Callable[[Array], PyTree]
-) -> FlatProx:
-    """A prox of pytrees as one of the vectors that `unravel` reads."""
-    return lambda vector, step: ravel_pytree(prox(unravel(vector), step))[0]
 
 
 def with_exact_move(

@@ -1,16 +1,26 @@
 """Arithmetic on pytrees, each read as one long vector."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
 from depjax.base.tracing import cached
 
 Leaf = TypeVar("Leaf")
+FlatProx = Callable[[Array, Array], Array]
+
+
+def on_vectors(
+    prox: Callable[[PyTree, Array], PyTree], unravel: Callable[[Array], PyTree]
+) -> FlatProx:
+    """A prox of pytrees as one of the vectors that `unravel` reads."""
+    return lambda vector, step: ravel_pytree(prox(unravel(vector), step))[0]
 
 
 def where(condition: ArrayLike, new: PyTree, old: PyTree) -> PyTree:

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from depjax.base import trees
-from depjax.base.iterated import on_vectors, with_exact_move
+from depjax.base.iterated import with_exact_move
 
 LARGEST_STEP = 1e18
 """Steps are capped here, so that the product of two fits in float32."""
@@ -74,7 +74,7 @@ def by_splitting(
     start = narrow.astype(jnp.promote_types(narrow.dtype, jnp.float32))
     sizes = jnp.clip(ravel_pytree(steps)[0].astype(start.dtype), 0, LARGEST_STEP)
     eps, norm = float(jnp.finfo(narrow.dtype).eps), jnp.linalg.norm
-    flat = [on_vectors(prox, unravel) for prox in proxes]
+    flat = [trees.on_vectors(prox, unravel) for prox in proxes]
 
     def advance(last: _Round) -> _Round:
         step = last.step

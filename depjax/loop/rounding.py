@@ -137,7 +137,7 @@ def _evaluate(
         if side is None:
             derived = any(x.is_derived or not (x.remainder is None or x.is_due) for x in operands)
             results = [_Number(x, is_derived=derived) for x in _plain(equation, operands)]
-        elif (replaced := routes.replacement(equation, makers)) and side == routes.REPLACED:
+        elif side == routes.REPLACED and (replaced := routes.replacement(equation, makers)):
             results = [_replacing(equation, operands, read(replaced))]
         elif name == "cond":
             results = _branch(equation, operands, plan, place)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from depjax.base import Law
+from depjax.base import Law, trees
 from depjax.problems import Problem
 
 _OVERSHOOT = 3
@@ -26,12 +26,10 @@ def offset_from_face(problem: Problem, law: Law, params: PyTree) -> Array:
     and that part is taken out, so the offset is 0 in every direction in which θ* is free.
     """
     point, unravel = ravel_pytree(params)
+    prox = trees.on_vectors(problem.regularizer.prox, unravel)
 
     def gradient(x: Array) -> Array:
         return ravel_pytree(problem.mean_gradient(law, unravel(x)))[0]
-
-    def prox(y: Array, step: Array) -> Array:
-        return ravel_pytree(problem.regularizer.prox(unravel(y), step))[0]
 
     slope = gradient(point)
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, PyTree
 from depjax.base import Axis, Params, Set, trees
 from depjax.base.axis import lift
 from depjax.base.checks import integer, is_abstract, real
-from depjax.base.iterated import on_vectors, with_exact_move
+from depjax.base.iterated import with_exact_move
 from depjax.base.protocols import RegularizerLike
 from depjax.prox.compiling import compiled_once
 from depjax.prox.products import as_set
@@ -147,7 +147,7 @@ def _result(intersection: Intersection, x: Params, last: _Round) -> PyTree:
     """The last point. The corrections sum to its move from x, and each is normal to its set."""
     start, unravel = ravel_pytree(x)
     terms = [
-        (on_vectors(part.prox, unravel), ravel_pytree(correction)[0])
+        (trees.on_vectors(part.prox, unravel), ravel_pytree(correction)[0])
         for part, correction in zip(intersection.sets, last.corrections, strict=True)
     ]
     return unravel(with_exact_move(ravel_pytree(last.point)[0], start, 1.0, terms, 1.0))

@@ -10,7 +10,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from depjax.base import Set
+from depjax.base import Set, trees
 from depjax.base.tracing import afresh
 from depjax.problems import Problem
 from depjax.theory.directions import over_directions
@@ -140,8 +140,8 @@ class Field:
         return over_directions(along, jnp.eye(len(x)), covariance).sum(axis=0)
 
     def _prox_of_rows(self, points: Array, step: Array) -> Array:
-        prox = self._problem.regularizer.prox
-        return jax.lax.map(lambda y: ravel_pytree(prox(self.unravel(y), step))[0], points)
+        prox = trees.on_vectors(self._problem.regularizer.prox, self.unravel)
+        return jax.lax.map(lambda y: prox(y, step), points)
 
 
 def compiled(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
